@@ -1,0 +1,102 @@
+// Compiles a lazy expression to a list of kernel launches over a fixed set of buffers, so that its memory is
+// known before anything runs.
+
+import { fuse, type Group, isLeaf } from "./fuse.js";
+import { flopsOf, type Gemm, planGemm } from "./gemm.js";
+import { type Loop, lowerLoop } from "./loop.js";
+import { sizeOf } from "./shape.js";
+import { deduplicate } from "./simplify.js";
+import type { Task } from "./task.js";
+import { type Source, Tensor, type Values } from "./tensor.js";
+
+export type Kernel = { kind: "loop"; loop: Loop } | { kind: "gemm"; gemm: Gemm };
+
+/** A launch. `buffers` lists all that it touches, and `writes` those that it fills. */
+export type Step = Kernel & { readonly buffers: readonly number[]; readonly writes: readonly number[] };
+
+export interface Buffer {
+  size: number;
+  /** Set for constants, which programs on one device share. */
+  readonly values?: Values;
+}
+
+export interface Plan<Output extends string = string> {
+  readonly steps: readonly Step[];
+  readonly buffers: readonly Buffer[];
+  readonly inputs: ReadonlyMap<string, number>;
+  readonly outputs: ReadonlyMap<Output, { buffer: number; size: number }>;
+}
+
+/** One scalar operation in a loop takes about as long as this many inside a GEMM. */
+const LOOP_COST = 16;
+
+/** The cost of a launch, in GEMM operations. */
+export function workOf(kernel: Kernel): number {
+  return kernel.kind === "gemm" ? flopsOf(kernel.gemm) : kernel.loop.work * LOOP_COST;
+}
+
+interface Launch {
+  readonly group: Group;
+  readonly kernel: Kernel;
+  readonly operands: readonly Source[];
+}
+
+function lower(group: Group): Launch {
+  const [source] = group.members;
+  if (source.operation.kind !== "contract") {
+    const { loop, operands } = lowerLoop(group);
+    return { group, kernel: { kind: "loop", loop }, operands };
+  }
+  const gemm = planGemm(source.operation.labels, [...source.args, new Tensor(source)]) as Gemm;
+  const [a, b] = source.args.map((arg) => arg.source);
+  return { group, kernel: { kind: "gemm", gemm }, operands: gemm.swapped ? [b, a, source] : [a, b, source] };
+}
+
+export function* compile<Output extends string>(named: Record<Output, Tensor>): Task<Plan<Output>> {
+  const names = Object.keys(named) as Output[];
+  const results = yield* deduplicate(names.map((name) => named[name].copy()));
+  const launches: Launch[] = [];
+  for (const group of yield* fuse(results)) {
+    launches.push(lower(group));
+    yield;
+  }
+
+  const lastUse = new Map<Source, number>();
+  for (const [i, { operands }] of launches.entries()) for (const operand of operands) lastUse.set(operand, i);
+  for (const { source } of results) lastUse.set(source, launches.length);
+
+  const buffers: Buffer[] = [];
+  const inputs = new Map<string, number>();
+  const assigned = new Map<Source, number>();
+  const free = new Set<number>();
+  const assign = (source: Source): number => {
+    const { operation } = source;
+    const size = sizeOf(source.shape);
+    if (operation.kind === "data") return buffers.push({ size, values: operation.values }) - 1;
+    if (operation.kind === "input") {
+      inputs.set(operation.name, buffers.length);
+      return buffers.push({ size }) - 1;
+    }
+    // Of the free buffers within a factor of two, the nearest in size; the latest freed is likeliest to be in cache.
+    let [best, waste] = [-1, 2];
+    for (const candidate of free) {
+      const ratio = Math.max(buffers[candidate].size / size, size / buffers[candidate].size);
+      if (ratio <= waste) [best, waste] = [candidate, ratio];
+    }
+    if (best < 0) return buffers.push({ size }) - 1;
+    free.delete(best);
+    buffers[best].size = Math.max(buffers[best].size, size);
+    return best;
+  };
+
+  const bufferOf = (source: Source): number => assigned.get(source) as number;
+  const steps = launches.map(({ group, kernel, operands }, i): Step => {
+    for (const operand of operands) if (!assigned.has(operand)) assigned.set(operand, assign(operand));
+    for (const operand of operands) if (lastUse.get(operand) === i && !isLeaf(operand)) free.add(bufferOf(operand));
+    return { ...kernel, buffers: operands.map(bufferOf), writes: [...group.stored].map(bufferOf) };
+  });
+  const outputs = results.map(
+    ({ source }, i) => [names[i], { buffer: bufferOf(source), size: sizeOf(source.shape) }] as const,
+  );
+  return { steps, buffers, inputs, outputs: new Map(outputs) };
+}

@@ -1,0 +1,112 @@
+// A plan loaded on a device. It runs in short segments, so the event loop turns and a signal can stop it.
+
+import { type Block, BYTES_PER_VALUE, capacityFor, type Device, OutOfMemoryError, type Replay } from "./device.js";
+import { splitGemm } from "./gemm.js";
+import { type Kernel, type Plan, workOf } from "./plan.js";
+import type { Values } from "./tensor.js";
+
+/** Loops index their buffers with 32-bit integers. */
+const LARGEST_BUFFER = 2 ** 31 - 1;
+
+/** Bounds a segment of tiny launches, whose cost is their overhead. */
+const LONGEST_SEGMENT = 2000;
+
+export interface RunOptions {
+  signal?: AbortSignal;
+  /** Receives the share of the work that is done. */
+  onProgress?: (fraction: number) => void;
+}
+
+interface Segment {
+  readonly launches: (() => void)[];
+  work: number;
+  replay?: Replay;
+}
+
+/** The bytes that `plan` takes; with a device, only those that it does not hold yet. */
+export function bytesOf(plan: Plan, device?: Device): number {
+  const missing = plan.buffers.filter(({ values }) => !(values && device?.holds(values)));
+  return missing.reduce((bytes, { size }) => bytes + capacityFor(size) * BYTES_PER_VALUE, 0);
+}
+
+export function isAddressable(plan: Plan): boolean {
+  const largest = plan.buffers.reduce((most, { size }) => Math.max(most, size), 0);
+  return capacityFor(largest) <= LARGEST_BUFFER;
+}
+
+/** One run at a time: the buffers are its own. */
+export class Program<Output extends string = string> {
+  private readonly blocks: Block[] = [];
+  private readonly segments: Segment[] = [];
+  private isWarm = false;
+
+  constructor(
+    readonly plan: Plan<Output>,
+    readonly device: Device,
+  ) {
+    if (!isAddressable(plan)) throw new OutOfMemoryError("a tensor has more than 2^31 elements");
+    try {
+      for (const { size, values } of plan.buffers)
+        this.blocks.push(values ? device.constant(values) : device.allocate(size));
+    } catch (error) {
+      this.dispose();
+      throw error;
+    }
+    for (const step of plan.steps) {
+      const blocks = step.buffers.map((buffer) => this.blocks[buffer]);
+      const parts: Kernel[] =
+        step.kind === "gemm"
+          ? splitGemm(step.gemm, device.segmentWork).map((gemm) => ({ kind: "gemm", gemm }))
+          : [step];
+      for (const part of parts) this.append(device.bind(part, blocks), workOf(part));
+    }
+  }
+
+  private append(launch: () => void, work: number): void {
+    const last = this.segments.at(-1);
+    if (last && last.work + work <= this.device.segmentWork && last.launches.length < LONGEST_SEGMENT) {
+      last.launches.push(launch);
+      last.work += work;
+    } else this.segments.push({ launches: [launch], work });
+  }
+
+  async run(
+    inputs: Record<string, Values>,
+    { signal, onProgress }: RunOptions = {},
+  ): Promise<Record<Output, Float64Array>> {
+    const { plan, device, blocks, segments } = this;
+    if (!this.isWarm)
+      await device.prepare(
+        plan.steps.flatMap((step) => (step.kind === "loop" ? [step.loop] : [])),
+        signal,
+      );
+    for (const [name, buffer] of plan.inputs) {
+      const { size } = plan.buffers[buffer];
+      if (inputs[name]?.length !== size) throw new RangeError(`input ${name} must have ${size} values`);
+      device.upload(blocks[buffer], inputs[name]);
+    }
+    const total = segments.reduce((sum, { work }) => sum + work, 0);
+    let done = 0;
+    for (const segment of segments) {
+      signal?.throwIfAborted();
+      const launch = (): void => {
+        for (const call of segment.launches) call();
+      };
+      // Recording costs more than one pass saves, and libraries set themselves up on a first call, outside it.
+      if (this.isWarm) segment.replay ??= device.record(launch);
+      if (segment.replay) segment.replay.run();
+      else launch();
+      await device.idle();
+      done += segment.work;
+      onProgress?.(done / total);
+    }
+    this.isWarm = true;
+    const outputs = [...plan.outputs].map(([name, { buffer, size }]) => [name, device.download(blocks[buffer], size)]);
+    return Object.fromEntries(outputs);
+  }
+
+  dispose(): void {
+    for (const { replay } of this.segments.splice(0)) replay?.dispose();
+    for (const block of this.blocks.splice(0)) this.device.disposeData(block);
+  }
+}

@@ -1,0 +1,31 @@
+// Reads the values of flags. The library checks their ranges.
+
+import { InvalidArgumentError } from "commander";
+
+export function parseNumber(text: string): number {
+  if (!/^\s*[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?\s*$/i.test(text))
+    throw new InvalidArgumentError("It must be a number, such as 0.03 or 1e-3.");
+  return Number(text);
+}
+
+/** The flag may be repeated. */
+export function parsePositions(text: string, earlier: number[] = []): number[] {
+  const items = text.split(/[\s,]+/).filter(Boolean);
+  if (!items.every((item) => /^-?\d+$/.test(item)))
+    throw new InvalidArgumentError("It must list whole numbers, such as 4,5.");
+  return [...earlier, ...items.map(Number)];
+}
+
+/** A lone comma names the comma itself. */
+export function parseWords(text: string, earlier: string[] = []): string[] {
+  return [...earlier, ...(text.trim() === "," ? [","] : text.split(/[\s,]+/).filter(Boolean))];
+}
+
+export function parseNorm(text: string): 1 | 2 | "inf" {
+  const name = text.trim().toLowerCase().replace(/^[lℓ]/, "");
+  if (name === "1" || name === "2") return name === "1" ? 1 : 2;
+  if (["inf", "infinity", "∞"].includes(name)) return "inf";
+  throw new InvalidArgumentError("It must be 1, 2 or inf.");
+}
+
+export const parseName = (text: string): string => text.trim().toLowerCase();

@@ -1,0 +1,123 @@
+#!/usr/bin/env node
+// The zonocert command: arguments and printing. The engine loads only when a command runs, so --help is quick.
+
+import { createRequire } from "node:module";
+import { Command, CommanderError } from "commander";
+import { InputError } from "../errors.js";
+import type { CertifyOptions, LoadOptions, RobustnessProperty } from "../index.js";
+import { parseName, parseNorm, parseNumber, parsePositions, parseWords } from "./arguments.js";
+import { describeDiagnosis, describeInspection, describeRobustness, printable } from "./print.js";
+import { ProgressLine } from "./progress.js";
+
+const EXIT = { certified: 0, falsified: 1, badInput: 2, unknown: 3, fault: 70, interrupted: 130 };
+
+type Flags<T> = T & { json?: boolean };
+
+const engine = (): Promise<typeof import("../index.js")> => import("../index.js");
+
+const complain = (message: string): boolean => process.stderr.write(`zonocert: ${printable(message)}\n`);
+
+function print<T>(result: T, json: boolean | undefined, describe: (result: T) => string): void {
+  process.stdout.write(`${json ? JSON.stringify(result) : printable(describe(result))}\n`);
+}
+
+async function robustness(model: string, flags: Flags<RobustnessProperty & CertifyOptions>): Promise<void> {
+  const { json, text, input, positions, words, norm, eps, maxRadius, label, ...options } = flags;
+  const property = { kind: "robustness", text, input, positions, words, norm, eps, maxRadius, label } as const;
+  const [line, interrupt] = [new ProgressLine(process.stderr), new AbortController()];
+  // Only once, so that a second Ctrl-C ends the process at once.
+  process.once("SIGINT", () => interrupt.abort());
+  try {
+    const { certify } = await engine();
+    const running = certify({
+      ...options,
+      model,
+      property,
+      signal: interrupt.signal,
+      onProgress: (progress) => line.update(progress),
+    });
+    const result = await running.finally(() => line.clear());
+    print(result, json, describeRobustness);
+    process.exitCode = EXIT[result.verdict];
+  } catch (error) {
+    if (!interrupt.signal.aborted) throw error;
+    complain(
+      line.radius?.certified
+        ? `interrupted; radius ${line.radius.certified} had been proved`
+        : "interrupted; nothing had been proved",
+    );
+    process.exitCode = EXIT.interrupted;
+  }
+}
+
+const { version, description } = createRequire(import.meta.url)("../../../package.json");
+const program = new Command("zonocert").description(description).version(version).exitOverride();
+program.addHelpText(
+  "after",
+  "\nExit status: 0 certified, 1 falsified, 2 bad input, 3 unknown, 70 an internal fault, 130 interrupted.",
+);
+
+const JSON_FLAG = ["--json", "print the result as JSON"] as const;
+const DEVICE_FLAG = ["--device <n>", "the GPU's index (default: 0)", parseNumber] as const;
+
+const modelCommand = (name: string, summary: string): Command =>
+  program
+    .command(name)
+    .description(summary)
+    .argument("<model>", "an .onnx file, or a folder that holds one")
+    .option("--tokenizer <path>", "a tokenizer.json or its folder, if not beside the model")
+    .option(...JSON_FLAG);
+
+modelCommand("robustness", "prove that the predicted class stays the same while word embeddings move within a ball")
+  .option("--text <text>", "the input text")
+  .option("--input <file>", "a .npy file of floats or of token ids, in place of --text")
+  .option("--eps <radius>", "the radius of each position's ball", parseNumber)
+  .option("--max-radius", "find the largest radius proved and the smallest attacked, in place of --eps")
+  .option("--norm <norm>", "1, 2 or inf (default: 2)", parseNorm)
+  .option(
+    "--positions <list>",
+    "token indices from 0, special tokens counted (default: every ordinary token)",
+    parsePositions,
+  )
+  .option("--words <list>", "words of the text, in place of --positions", parseWords)
+  .option("--label <class>", "the class to keep, by index or name (default: the predicted one)")
+  .option("--domain <name>", "auto, interval or zonotope (default: auto)", parseName)
+  .option("--backend <name>", "auto, cuda or cpu (default: auto)", parseName)
+  .option(...DEVICE_FLAG)
+  .option("--precision <name>", "float64 (the default)", parseName)
+  .option("--timeout <seconds>", "stop with the best result so far (default: 600)", parseNumber)
+  .option("--max-memory <size>", "a limit on tensors, such as 4GiB (default: what is free)")
+  .option("--seed <n>", "seeds the attack (default: 0)", parseNumber)
+  .action(robustness);
+
+modelCommand("inspect", "show what a model holds, and whether it is supported").action(
+  async (model: string, { json, tokenizer }: Flags<LoadOptions>) => {
+    const inspection = await (await engine()).inspect(model, { tokenizer });
+    print(inspection, json, describeInspection);
+    if (!inspection.supported) process.exitCode = EXIT.badInput;
+  },
+);
+
+program
+  .command("doctor")
+  .description("show which backends work, and how to get the others")
+  .option(...DEVICE_FLAG)
+  .option(...JSON_FLAG)
+  .action(async ({ json, device }: Flags<{ device?: number }>) =>
+    print(await (await engine()).doctor({ device }), json, describeDiagnosis),
+  );
+
+function fail(error: unknown): void {
+  if (error instanceof CommanderError) process.exitCode = error.exitCode === 0 ? 0 : EXIT.badInput;
+  else if (error instanceof InputError) {
+    complain(error.message);
+    process.exitCode = EXIT.badInput;
+  } else {
+    complain(`internal fault: ${error instanceof Error ? error.stack : error}`);
+    process.exitCode = EXIT.fault;
+  }
+}
+
+// A reader that closes the pipe early must not turn the verdict's status into Node's own 1, which means falsified.
+process.stdout.on("error", (error: NodeJS.ErrnoException) => error.code === "EPIPE" || fail(error));
+await program.parseAsync().catch(fail);

@@ -1,0 +1,53 @@
+// The rule for f(x · up + bias) · down.
+
+import { arrange } from "../../../kernels/einsum.js";
+import { Tensor } from "../../../kernels/tensor.js";
+import { project } from "../../graph/evaluate.js";
+import type { Node } from "../../graph/ir.js";
+import { Approx } from "../approx.js";
+import { INTERVALS } from "../interval.js";
+import { linearise } from "../taylor.js";
+import { Ellipsoid, mixFactors, topEigenvalue } from "./ellipsoid.js";
+import { RowMap } from "./map.js";
+import { Deviation, Zonotope } from "./zonotope.js";
+
+/** left · diag(scale) · right for each row of `scale`. A missing matrix is the identity. */
+function sandwich(left: Approx | undefined, scale: Approx | Tensor, right: Approx | undefined): Approx {
+  if (!left) return Approx.einsum("iF,FB->iFB", scale, right ?? Tensor.eye(scale.shape[1]));
+  const scaled = Approx.einsum("AF,iF->iAF", left, scale);
+  return right ? Approx.einsum("iAF,FB->iAB", scaled, right) : scaled;
+}
+
+const transposed = (matrix: Approx | undefined): Approx | undefined => matrix?.arrange("ab->ba");
+
+export function activationRule(
+  { args, curve, width }: Node<"activation">,
+  x: Zonotope,
+  constant: (node: Node) => Approx,
+): Zonotope {
+  const [up, down] = [args.up, args.down].map((weight) => weight && constant(weight));
+  const z = project(INTERVALS, constant, Approx.of(x.centre), args.up, args.bias);
+  const { value, slope, gap, curvature } = linearise(curve, z, x.deviation.extents(up?.arrange("df->zdf")));
+
+  // The errors e of the hidden units lie in E(diag(spread)).
+  let spread: Tensor;
+  if (curvature) {
+    // |eⱼ| ≤ kⱼδⱼ² ≤ gapⱼ gives Σ eⱼ²/gapⱼ ≤ Σ kⱼδⱼ², a quadratic form in x's deviation. Over E(S) it is at most the
+    // largest eigenvalue of S · up · diag(k) · upᵀ: the units cannot all be at their extremes at once.
+    const form = Approx.einsum(
+      "iAB,iBC->iAC",
+      x.deviation.enclosure().approx(),
+      sandwich(up, curvature, transposed(up)),
+    );
+    spread = Approx.of(arrange(topEigenvalue(form), "iyz", "iy"))
+      .mul(gap)
+      .upper();
+  } else {
+    // A box is a sum of segments, each weighed by how far it reaches after `down`.
+    spread = mixFactors(gap, down ? arrange(down.norm(-1), "fz", "zf") : Tensor.of(1).expand([1, gap.shape[1]]), -1);
+  }
+  const fresh = down ? Ellipsoid.around(sandwich(transposed(down), spread, down)) : Ellipsoid.diagonal(spread);
+  const jacobian = up || down ? RowMap.dense(sandwich(up, slope, down)) : RowMap.diagonal(slope);
+  const centre = project(INTERVALS, constant, value, args.down);
+  return Zonotope.of(centre, x.deviation.through(jacobian, width).plus(Deviation.fresh(fresh)));
+}

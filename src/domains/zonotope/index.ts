@@ -1,0 +1,76 @@
+// The zonotope domain's table of rules.
+
+import type { Task } from "../../../kernels/task.js";
+import { Tensor } from "../../../kernels/tensor.js";
+import type { Node } from "../../graph/ir.js";
+import { type Rules, type Scope, walk } from "../../graph/walk.js";
+import { Approx } from "../approx.js";
+import { constants, INTERVALS } from "../interval.js";
+import { activationRule } from "./activation.js";
+import { attentionRule } from "./attention.js";
+import { matmulRule, productRule, takeRule } from "./linear.js";
+import { RowMap } from "./map.js";
+import { normRule } from "./norm.js";
+import { softmaxRule } from "./softmax.js";
+import { Zonotope } from "./zonotope.js";
+
+/** Each source costs two products at every rule, so past this many they are merged even if that loses sharing. */
+const MOST_SOURCES = 4;
+
+/** An operand of a non-linear rule. Its sources become one if no other live value shares them. */
+function settled(node: Node, scope: Scope<Zonotope>): Zonotope {
+  const x = scope.get(node);
+  const { terms } = x.deviation;
+  const isShared = [...scope.live()].some(
+    (other) => other !== x && [...other.deviation.terms.keys()].some((source) => terms.has(source)),
+  );
+  if (isShared && terms.size <= MOST_SOURCES) return x;
+  scope.set(node, Zonotope.of(Approx.of(x.centre), x.deviation.collapsed()));
+  return scope.get(node);
+}
+
+function rules(input: Zonotope): Rules<Zonotope> {
+  const constant = constants();
+  const linear = (x: Zonotope, weight: Approx): Zonotope =>
+    Zonotope.of(
+      INTERVALS.einsum("id,df->if", Approx.of(x.centre), weight),
+      x.deviation.through(RowMap.dense(weight), weight.shape[1]),
+    );
+  return {
+    input: () => input,
+    constant() {
+      throw new Error("constants are enclosed by intervals");
+    },
+    take: (node, { get }) => takeRule(node, get(node.args.x)),
+    add({ args }, { get }) {
+      const a = get(args.a);
+      if (!args.b.varies) return Zonotope.of(constant(args.b).add(a.centre), a.deviation);
+      return Zonotope.of(Approx.of(a.centre).add(get(args.b).centre), a.deviation.plus(get(args.b).deviation));
+    },
+    mul({ args }, scope) {
+      if (args.b.varies) return productRule(settled(args.a, scope), settled(args.b, scope));
+      const [a, b] = [scope.get(args.a), constant(args.b)];
+      return Zonotope.of(b.mul(a.centre), a.deviation.through(RowMap.diagonal(b)));
+    },
+    linear: ({ args }, { get }) => linear(get(args.x), constant(args.weight)),
+    matmul(node, scope) {
+      const [a, b] = [node.args.a, node.args.b].map((part) => (part.varies ? settled(part, scope) : constant(part)));
+      return matmulRule(node, a, b);
+    },
+    mean: ({ args: { x } }, { get }) =>
+      linear(get(x), Approx.of(Tensor.of(x.width)).apply("recip").expand([x.width, 1])),
+    activation: (node, scope) => activationRule(node, settled(node.args.x, scope), constant),
+    norm: (node, scope) => normRule(node, settled(node.args.x, scope), constant),
+    softmax: (node, scope) => softmaxRule(node, settled(node.args.x, scope), constant),
+    attention: (node, scope) => attentionRule(node, settled(node.args.x, scope), constant),
+  };
+}
+
+/** `root` must depend on the input. */
+export function propagateZonotopes(
+  root: Node,
+  input: Zonotope,
+  after?: (node: Node, value: Zonotope) => Zonotope,
+): Task<Zonotope> {
+  return walk(root, rules(input), { follows: (node) => node.varies, after });
+}

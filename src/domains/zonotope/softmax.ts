@@ -1,0 +1,63 @@
+// How a softmax moves, and the rule for one that stands alone.
+//
+// Let P be the weights at the centre, and u the change in the scores, centred so that Σ Pⱼuⱼ = 0. The new weights are
+// P′ⱼ = Pⱼ·exp(uⱼ)/Z. With exp(u) = 1 + u + φ, Z = 1 + Σ Pⱼφⱼ ≥ 1, and 0 ≤ φⱼ ≤ exp(rⱼ) − 1 − rⱼ for |uⱼ| ≤ rⱼ. For
+// vectors cⱼ with Σ Pⱼcⱼ = 0,
+//
+//   Σ P′ⱼcⱼ = Σ Pⱼcⱼ·(uⱼ + φⱼ/Z − uⱼ·(1 − 1/Z)),
+//
+// whose first term is linear. The other two are a shift and a box in the coefficients of the cⱼ.
+
+import { Tensor } from "../../../kernels/tensor.js";
+import { masked, maskPart } from "../../graph/evaluate.js";
+import type { Node } from "../../graph/ir.js";
+import { Approx } from "../approx.js";
+import { INTERVALS } from "../interval.js";
+import { Ellipsoid, mixFactors } from "./ellipsoid.js";
+import { RowMap } from "./map.js";
+import { Deviation, Zonotope } from "./zonotope.js";
+
+export interface SoftmaxRemainder {
+  /** Beyond its linear term, the coefficient of cⱼ is within `spread` of `shift`. */
+  readonly shift: Approx;
+  readonly spread: Approx;
+  /** An upper bound on |P′ⱼ − Pⱼ|. */
+  readonly change: Tensor;
+}
+
+/** `radius` bounds the centred scores. Keys run along the last axis. */
+export function softmaxRemainder(weights: Approx, radius: Tensor): SoftmaxRemainder {
+  const growth = Approx.of(radius).apply("exp");
+  const phi = growth.sub(1).sub(radius).upper();
+  const least = Approx.of(weights.mul(phi).sum(-1).add(1).upper()).apply("recip");
+  const shift = weights.mul(phi).mul(0.5);
+  const fall = least.div(growth).neg().add(1);
+  const change = weights.mul(growth.sub(1).upper().max(fall.upper())).magnitude().min(1);
+  return { shift, spread: shift.add(weights.mul(radius).mul(least.neg().add(1))), change };
+}
+
+/** Contains Σⱼ tⱼcⱼ for |t| ≤ reach [p, q, j], and vectors c [p, q, j, k]. */
+export function spanOf(reach: Tensor, vectors: Approx): Approx {
+  const sizes = vectors.value.apply("square").sum(-1).apply("sqrt").reshape(reach.shape);
+  const weighted = vectors.mul(mixFactors(reach, sizes, -1).reshape([...reach.shape, 1]));
+  return Approx.einsum("pqjA,pqjB->pqAB", weighted, vectors);
+}
+
+/** Here cⱼ = eⱼ − P, so that Σ P′ⱼcⱼ = P′ − P. */
+export function softmaxRule(
+  { args, rows, width }: Node<"softmax">,
+  x: Zonotope,
+  constant: (node: Node) => Approx,
+): Zonotope {
+  const weights = INTERVALS.softmax(masked(Approx.of(x.centre), args, constant));
+  const scores = args.scale
+    ? x.deviation.through(RowMap.diagonal(maskPart(constant(args.scale), [rows, width])))
+    : x.deviation;
+  const vectors = Approx.of(Tensor.eye(width)).sub(weights.arrange("ia->iza"));
+  const { shift, spread } = softmaxRemainder(weights, scores.extents(vectors.arrange("ija->iaj")));
+
+  const span = spanOf(spread.magnitude().reshape([1, rows, width]), vectors.arrange("ija->zija")).mergeRows();
+  const jacobian = RowMap.dense(vectors.mul(weights.arrange("ij->ijz")));
+  const centre = weights.add(Approx.einsum("ij,ija->ia", shift, vectors));
+  return Zonotope.of(centre, scores.through(jacobian).plus(Deviation.fresh(Ellipsoid.around(span))));
+}

@@ -1,0 +1,176 @@
+// A set of matrices. Row i is
+//
+//   centreᵢ + Σₑ εₑ·generatorsᵢₑ + Σₛ rₛᵢ·mapₛᵢ + bᵢ,    rₛᵢ in E(Qₛᵢ),   ‖bᵢ‖₂ ≤ slackᵢ,
+//
+// where ε is shared by all rows and all values. Each source s is one variable, shared by the values that name the
+// same `Ellipsoid`, so a skip connection and its branch add their maps instead of their sets.
+
+import { Tensor } from "../../../kernels/tensor.js";
+import { Approx } from "../approx.js";
+import { type Region, rowRadii } from "../region.js";
+import { roundUp } from "../rounding.js";
+import { Ellipsoid } from "./ellipsoid.js";
+import { Symbols } from "./generators.js";
+import { RowMap } from "./map.js";
+
+export interface Generators {
+  readonly symbols: Symbols;
+  /** [rows, symbols, width] */
+  readonly vectors: Approx;
+}
+
+type Terms = ReadonlyMap<Ellipsoid, RowMap>;
+
+const sumOf = (...radii: (Tensor | undefined)[]): Tensor | undefined => {
+  const given = radii.filter((radius) => radius !== undefined);
+  return given.length > 1
+    ? roundUp(
+        given.reduce((a, b) => a.add(b)),
+        given.length,
+      )
+    : given[0];
+};
+
+/** A zonotope less its centre. */
+export class Deviation {
+  private merged?: Ellipsoid;
+
+  /** `slack` is [rows, 1, 1]. */
+  constructor(
+    readonly shape: readonly [number, number],
+    readonly generators?: Generators,
+    readonly terms: Terms = new Map(),
+    readonly slack?: Tensor,
+  ) {}
+
+  /** A new, independent variable in `set`, seen through `map`. */
+  static fresh(set: Ellipsoid, map = RowMap.IDENTITY, width = set.width): Deviation {
+    return new Deviation([set.matrix.shape[0], width], undefined, new Map([[set, map]]));
+  }
+
+  /** Moves the generators' rounding error to the slack. */
+  static linear(symbols: Symbols, vectors: Approx): Deviation {
+    const [rows, , width] = vectors.shape;
+    const exact = Approx.sized(vectors.value, [-1, -2], vectors.norm(-1, -2));
+    const error = vectors.errorAlong([-1, -2]);
+    return new Deviation(
+      [rows, width],
+      { symbols, vectors: exact },
+      undefined,
+      error && symbols.reachOf(error).expand([rows, 1, 1]),
+    );
+  }
+
+  /** Replaces the generators by `fn` of them. */
+  mapGenerators(fn: (vectors: Approx) => Approx): Deviation | undefined {
+    return this.generators && Deviation.linear(this.generators.symbols, fn(this.generators.vectors));
+  }
+
+  withoutGenerators(): Deviation {
+    return new Deviation(this.shape, undefined, this.terms, this.slack);
+  }
+
+  plus(other: Deviation | undefined): Deviation {
+    if (!other) return this;
+    const terms = new Map(this.terms);
+    for (const [source, map] of other.terms) terms.set(source, terms.get(source)?.plus(map, this.shape[1]) ?? map);
+    const theirs = other.generators;
+    const both = theirs && this.mapGenerators((vectors) => vectors.add(theirs.vectors));
+    return new Deviation(
+      this.shape,
+      both?.generators ?? this.generators ?? theirs,
+      terms,
+      sumOf(this.slack, other.slack, both?.slack),
+    );
+  }
+
+  /** `width` is that of the result. */
+  through(map: RowMap, width = this.shape[1]): Deviation {
+    const terms = new Map([...this.terms].map(([source, own]) => [source, own.andThen(map)]));
+    const rest = new Deviation(
+      [this.shape[0], width],
+      undefined,
+      terms,
+      this.slack && roundUp(this.slack.mul(map.gain())),
+    );
+    return rest.plus(this.mapGenerators((vectors) => map.apply(vectors)));
+  }
+
+  rows(list: readonly number[]): Deviation {
+    const terms = new Map([...this.terms].map(([source, map]) => [source.rows(list), map.rows(list)]));
+    const rest = new Deviation([list.length, this.shape[1]], undefined, terms, this.slack?.rows(list));
+    return rest.plus(this.mapGenerators((vectors) => vectors.rows(list)));
+  }
+
+  /** One ellipsoid a row around all but the generators. */
+  remainder(): Ellipsoid {
+    if (this.merged) return this.merged;
+    const [rows, width] = this.shape;
+    const images = [...this.terms].map(([source, map]) => map.image(source));
+    const slack =
+      sumOf(this.slack, ...images.map((image) => image.slack)) ?? (images.length === 0 ? Tensor.of(0) : undefined);
+    const ball = slack ? [Ellipsoid.ball(slack.expand([rows, 1, 1]).reshape([rows, 1]), width)] : [];
+    this.merged = Ellipsoid.sum([...images.map((image) => image.set), ...ball]);
+    return this.merged;
+  }
+
+  /** One ellipsoid a row around everything. */
+  enclosure(): Ellipsoid {
+    const { generators } = this;
+    return generators
+      ? Ellipsoid.sum([generators.symbols.enclose(generators.vectors), this.remainder()])
+      : this.remainder();
+  }
+
+  /** The same set with one source. It no longer shares its remainder with any other value. */
+  collapsed(): Deviation {
+    return new Deviation(this.shape, this.generators, Deviation.fresh(this.remainder()).terms);
+  }
+
+  /** The largest value of each coordinate, [rows, width]; or of x · directions, for directions [rows or 1, width, f]. */
+  extents(directions?: Approx): Tensor {
+    const { generators } = this;
+    const remainder = this.remainder();
+    if (!directions)
+      return sumOf(generators?.symbols.support(generators.vectors.arrange("ied->ide")), remainder.extents()) as Tensor;
+    const pushed = Approx.einsum("iAB,iBf->iAf", remainder.approx(), directions);
+    const linear = generators?.symbols.support(Approx.einsum("iED,iDf->ifE", generators.vectors, directions));
+    return sumOf(linear, Approx.einsum("iAf,iAf->if", pushed, directions).root()) as Tensor;
+  }
+}
+
+export class Zonotope {
+  private constructor(
+    readonly centre: Tensor,
+    readonly deviation: Deviation,
+  ) {}
+
+  /** Moves the centre's rounding error to the slack. */
+  static of(centre: Approx, deviation: Deviation): Zonotope {
+    const [rows] = deviation.shape;
+    const full = centre.expand(deviation.shape);
+    const slack = full.errorAlong([-1])?.expand([rows, 1]).reshape([rows, 1, 1]);
+    return new Zonotope(
+      full.value,
+      slack ? deviation.plus(new Deviation(deviation.shape, undefined, undefined, slack)) : deviation,
+    );
+  }
+
+  /**
+   * Without `exact`, each ball starts in its row's ellipsoid. That takes no memory for generators, but attention
+   * then forgets that tokens move together. The ℓ1 ball lies in the ℓ2 ball, and the ℓ∞ ball in one √width as wide.
+   */
+  static input(region: Region, exact: boolean): Zonotope {
+    const { centre, norm } = region;
+    if (exact)
+      return new Zonotope(centre, Deviation.linear(new Symbols(region), Approx.of(Symbols.generatorsOf(region))));
+    const width = centre.shape[1];
+    const radii = norm === "inf" ? Approx.of(width).apply("sqrt").mul(rowRadii(region)).upper() : rowRadii(region);
+    return new Zonotope(centre, Deviation.fresh(Ellipsoid.ball(radii, width)));
+  }
+
+  /** The smallest box that this representation gives. */
+  box(): Approx {
+    return Approx.within(this.centre, this.deviation.extents());
+  }
+}

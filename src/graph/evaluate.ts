@@ -1,0 +1,146 @@
+// What each operation computes, in any arithmetic: plain float64 here, and enclosures in the interval domain.
+
+import { einsum } from "../../kernels/einsum.js";
+import type { Field } from "../../kernels/primitives.js";
+import type { Shape } from "../../kernels/shape.js";
+import type { Task } from "../../kernels/task.js";
+import { Tensor } from "../../kernels/tensor.js";
+import { type Curve, evaluateCurve } from "./curve.js";
+import { valuesOf } from "./host.js";
+import { type Mask, type Node, rowsTaken } from "./ir.js";
+import { type Rules, walk } from "./walk.js";
+
+export interface Numeric<T> extends Field<T> {
+  readonly shape: Shape;
+  sub(other: T | number): T;
+  sum(...axes: number[]): T;
+  reshape(shape: Shape): T;
+  expand(shape: Shape): T;
+  rows(list: readonly number[]): T;
+  gather(index: Tensor): T;
+}
+
+export interface Arithmetic<T> {
+  lift(exact: Tensor | number): T;
+  einsum(spec: string, a: T, b: T): T;
+  activate(curve: Curve | "relu", x: T): T;
+  /** Along the last axis. */
+  softmax(x: T): T;
+  /** y / √(mean(y²) + epsilon), along the last axis. */
+  normalise(y: T, epsilon: number): T;
+}
+
+export function meanOf<T extends Numeric<T>>(x: T, { lift }: Pick<Arithmetic<T>, "lift">): T {
+  return x.sum(-1).mul(lift(x.shape[x.shape.length - 1]).apply("recip"));
+}
+
+/** The positions that a `take` reads, with 0 for none, and a factor that is 0 there, if it needs one. */
+export function positionsTaken({ index, rows, width }: Node<"take">): { positions: Tensor; present?: Tensor } {
+  const table = (entry: (at: number) => number): Tensor => Tensor.data(Float64Array.from(index, entry), [rows, width]);
+  return {
+    positions: table((at) => Math.max(at, 0)),
+    present: index.includes(-1) ? table((at) => Number(at >= 0)) : undefined,
+  };
+}
+
+export function take<T extends Numeric<T>>(node: Node<"take">, x: T, { lift }: Pick<Arithmetic<T>, "lift">): T {
+  const rows = rowsTaken(node);
+  if (rows) return x.rows(rows);
+  const { positions, present } = positionsTaken(node);
+  return present ? x.gather(positions).mul(lift(present)) : x.gather(positions);
+}
+
+/** A mask's scale or bias, for scores of `shape`. */
+export function maskPart<T extends Numeric<T>>(part: T, shape: Shape): T {
+  return part.shape[0] === 1 ? part.expand(shape) : part.reshape([...shape.slice(0, -1), part.shape[1]]).expand(shape);
+}
+
+export function masked<T extends Numeric<T>>(scores: T, { scale, bias }: Mask, get: (node: Node) => T): T {
+  const scaled = scale ? scores.mul(maskPart(get(scale), scores.shape)) : scores;
+  return bias ? scaled.add(maskPart(get(bias), scores.shape)) : scaled;
+}
+
+export function project<T extends Numeric<T>>(
+  arithmetic: Arithmetic<T>,
+  get: (node: Node) => T,
+  x: T,
+  weight?: Node,
+  bias?: Node,
+): T {
+  const product = weight ? arithmetic.einsum("id,df->if", x, get(weight)) : x;
+  return bias ? product.add(get(bias)) : product;
+}
+
+/** Queries, keys and values as [token, head, feature], and the attention weights as [head, query, key]. */
+export function attend<T extends Numeric<T>>(
+  arithmetic: Arithmetic<T>,
+  get: (node: Node) => T,
+  { args, heads, queries }: Node<"attention">,
+  x: T,
+): { q: T; k: T; v: T; weights: T } {
+  const split = (rows: T, weight: Node, bias?: Node): T =>
+    project(arithmetic, get, rows, weight, bias).reshape([rows.shape[0], heads, weight.width / heads]);
+  const [q, k, v] = [
+    split(x.rows(queries), args.query, args.queryBias),
+    split(x, args.key, args.keyBias),
+    split(x, args.value, args.valueBias),
+  ];
+  return { q, k, v, weights: arithmetic.softmax(masked(arithmetic.einsum("iha,jha->hij", q, k), args, get)) };
+}
+
+/** A view of a whole weight shares the device's one copy of it, whichever way it is transposed. */
+function constantTensor({ values, rows, width }: Node<"constant">): Tensor {
+  if (values.data.length > rows * width) return Tensor.data(valuesOf(values), [rows, width]);
+  return Tensor.data(values.data).view(values.shape, values.stride, values.offset);
+}
+
+export function evaluationRules<T extends Numeric<T>>(arithmetic: Arithmetic<T>, input: () => T): Rules<T> {
+  return {
+    input,
+    constant: (node) => arithmetic.lift(constantTensor(node)),
+    take: (node, { get }) => take(node, get(node.args.x), arithmetic),
+    add: ({ args }, { get }) => get(args.a).add(get(args.b)),
+    mul: ({ args }, { get }) => get(args.a).mul(get(args.b)),
+    linear: ({ args }, { get }) => project(arithmetic, get, get(args.x), args.weight),
+    matmul({ args, batch, rows, width }, { get }) {
+      const [a, b] = [args.a, args.b].map((part) => get(part).reshape([batch, part.rows / batch, part.width]));
+      return arithmetic.einsum("pij,pjf->pif", a, b).reshape([rows, width]);
+    },
+    mean: ({ args }, { get }) => meanOf(get(args.x), arithmetic),
+    activation({ args, curve }, { get }) {
+      const hidden = arithmetic.activate(curve, project(arithmetic, get, get(args.x), args.up, args.bias));
+      return project(arithmetic, get, hidden, args.down);
+    },
+    norm({ args, centred, epsilon }, { get }) {
+      const x = get(args.x);
+      const normal = arithmetic.normalise(centred ? x.sub(meanOf(x, arithmetic)) : x, epsilon);
+      return args.gain ? normal.mul(get(args.gain)) : normal;
+    },
+    softmax: ({ args }, { get }) => arithmetic.softmax(masked(get(args.x), args, get)),
+    attention(node, { get }) {
+      const { v, weights } = attend(arithmetic, get, node, get(node.args.x));
+      const mixed = arithmetic.einsum("hij,jhb->ihb", weights, v).reshape([node.rows, node.args.value.width]);
+      return project(arithmetic, get, mixed, node.args.out);
+    },
+  };
+}
+
+const PLAIN: Arithmetic<Tensor> = {
+  lift: Tensor.of,
+  einsum,
+  activate: (curve, x) => (curve === "relu" ? x.max(0) : evaluateCurve(curve, x, Tensor.of)),
+  softmax(x) {
+    const powers = x.sub(x.reduce("max", [-1])).apply("exp");
+    return powers.div(powers.sum(-1));
+  },
+  normalise: (y, epsilon) => y.div(meanOf(y.apply("square"), PLAIN).add(epsilon).apply("sqrt")),
+};
+
+/** The graph's value at `input`, in plain float64. `after` sees the value of every node. */
+export function evaluate(root: Node, input: Tensor, after?: (node: Node, value: Tensor) => Tensor): Task<Tensor> {
+  return walk(
+    root,
+    evaluationRules(PLAIN, () => input),
+    { after },
+  );
+}

@@ -1,0 +1,164 @@
+// Recognises attention by where its elements come from, so no particular order of reshapes and transposes is needed.
+
+import { range } from "../../../kernels/shape.js";
+import { InputError } from "../../errors.js";
+import { type Builder, indexMap, isIdentity, isScalar } from "../builder.js";
+import { tabulate, valuesOf, zip } from "../host.js";
+import { HIDDEN, type Mask, type Node } from "../ir.js";
+
+/** A node as scale ∘ base[index] + bias. The scale and the bias are laid out as the node is. */
+interface Affine extends Mask {
+  readonly base: Node;
+  readonly index: Int32Array;
+}
+
+const LEAST_FLOAT32 = -3.4028234663852886e38;
+
+/** Rearranges a constant that is laid out as `like`. A scalar stays one. */
+function rearranged(
+  builder: Builder,
+  constant: Node | undefined,
+  like: Node,
+  index: Int32Array,
+  width: number,
+): Node | undefined {
+  if (!constant || isScalar(constant)) return constant;
+  return builder.take(builder.select(constant, range(like.rows), range(like.width)), index, width);
+}
+
+/** Looks through moves, and through sums and products with constants. `scales` says which factors to take. */
+function peel(builder: Builder, node: Node, scales: (factor: Node) => boolean): Affine {
+  if (node.op === "take" && !node.index.includes(-1)) {
+    const { base, index, scale, bias } = peel(builder, node.args.x, scales);
+    const moved = (constant?: Node): Node | undefined =>
+      rearranged(builder, constant, node.args.x, node.index, node.width);
+    return { base, index: node.index.map((at) => index[at]), scale: moved(scale), bias: moved(bias) };
+  }
+  if ((node.op === "add" || node.op === "mul") && !node.args.b.varies && (node.op === "add" || scales(node.args.b))) {
+    const [inner, { b }] = [peel(builder, node.args.a, scales), node.args];
+    if (node.op === "add") return { ...inner, bias: inner.bias ? builder.add(inner.bias, b) : b };
+    return {
+      ...inner,
+      scale: inner.scale ? builder.mul(inner.scale, b) : b,
+      bias: inner.bias && builder.mul(inner.bias, b),
+    };
+  }
+  return { base: node, index: indexMap(1, node.rows * node.width, (_, i) => i) };
+}
+
+/** For each row of a bias, whether each of its keys is visible. */
+export function visibility(bias: Node | undefined): ((row: number, key: number) => boolean) | undefined {
+  if (bias?.op !== "constant") return undefined;
+  const { values, rows, width } = bias;
+  return (row, key) => values.get(rows === 1 ? 0 : row, width === 1 ? 0 : key) > HIDDEN;
+}
+
+export function checkVisible({ bias }: Mask): void {
+  const sees = visibility(bias);
+  if (bias && sees && !range(bias.rows).every((row) => range(bias.width).some((key) => sees(row, key)))) {
+    throw new InputError("the attention mask hides every key from a token that the output depends on");
+  }
+}
+
+/** Moves the mask into the softmax, so that its huge values meet no rounding term but the exponential's. */
+export function fuseMask(node: Node, builder: Builder): Node | undefined {
+  if (node.op !== "softmax" || !node.varies) return undefined;
+  const { base, index, scale, bias } = peel(builder, node.args.x, () => true);
+  // Either way the key's weight underflows to 0, and the underflow term of the exponential covers both.
+  const isInfinite = bias?.op === "constant" && valuesOf(bias.values).includes(Number.NEGATIVE_INFINITY);
+  const finite = isInfinite ? builder.constant(zip([bias.values], (value) => Math.max(value, LEAST_FLOAT32))) : bias;
+  return builder.make(
+    { op: "softmax", args: { x: builder.take(base, index, node.width), scale, bias: finite } },
+    node.rows,
+    node.width,
+  );
+}
+
+interface Projection {
+  readonly x: Node;
+  /** The row of x behind each token. */
+  readonly rows: number[];
+  readonly weight: Node;
+  readonly bias?: Node;
+}
+
+/** Reads `node` as x[rows] · weight + bias. `order` lists its elements by token, and within a token by head. */
+function asProjection(builder: Builder, node: Node, order: Int32Array, tokens: number): Projection | undefined {
+  const { base, index, scale, bias } = peel(builder, node, isScalar);
+  const width = order.length / tokens;
+  const source = order.map((at) => index[at]);
+  const rows = range(tokens).map((token) => Math.floor(source[token * width] / base.width));
+  const columns = range(width).map((column) => source[column] % base.width);
+  if (!source.every((at, i) => at === rows[Math.floor(i / width)] * base.width + columns[i % width])) return undefined;
+  const identity = (): Node =>
+    builder.constant(tabulate([base.width, base.width], (i) => Number(i % (base.width + 1) === 0)));
+  const { x, weight: full } = base.op === "linear" ? base.args : { x: base, weight: identity() };
+  const weight = builder.select(full, range(full.rows), columns);
+  return {
+    x,
+    rows,
+    weight: scale ? builder.mul(weight, scale) : weight,
+    bias: rearranged(builder, bias, node, order, width),
+  };
+}
+
+export function fuseAttention(node: Node, builder: Builder): Node | undefined {
+  if (node.op !== "matmul" || !node.args.b.varies) return undefined;
+  const { a: weights, b: values } = node.args;
+  const scores = weights.op === "softmax" && weights.args.x;
+  if (
+    !scores ||
+    scores.op !== "matmul" ||
+    scores.batch !== node.batch ||
+    !scores.args.a.varies ||
+    !scores.args.b.varies
+  )
+    return undefined;
+  const heads = node.batch;
+  const [queries, keys] = [weights.rows / heads, weights.width];
+
+  /** From [head, token, feature], or [head, feature, token], to [token, head, feature]. */
+  const project = (part: Node, tokens: number, isTransposed: boolean): Projection | undefined => {
+    const size = (part.rows * part.width) / (heads * tokens);
+    const order = indexMap(tokens, heads * size, (token, column) =>
+      isTransposed ? column * tokens + token : (Math.floor(column / size) * tokens + token) * size + (column % size),
+    );
+    return asProjection(builder, part, order, tokens);
+  };
+  // A scalar on the queries or the keys costs less on the scores than on their weights.
+  let { scale } = weights.args;
+  const unscaled = (part: Node): Node => {
+    if (part.op !== "mul" || part.args.b.varies || !isScalar(part.args.b)) return part;
+    scale = scale ? builder.mul(scale, part.args.b) : part.args.b;
+    return part.args.a;
+  };
+  const [q, k, v] = [
+    project(unscaled(scores.args.a), queries, false),
+    project(unscaled(scores.args.b), keys, true),
+    project(values, keys, false),
+  ];
+  if (!q || !k || !v || q.x !== k.x || k.x !== v.x) return undefined;
+  if (![k, v].every(({ rows }) => rows.length === k.x.rows && isIdentity(Int32Array.from(rows)))) return undefined;
+
+  const projections = {
+    query: q.weight,
+    key: k.weight,
+    value: v.weight,
+    queryBias: q.bias,
+    keyBias: k.bias,
+    valueBias: v.bias,
+  };
+  const args = { x: q.x, ...projections, scale, bias: weights.args.bias };
+  const fused = builder.make({ op: "attention", args, heads, queries: q.rows }, queries, heads * node.width);
+  const byHead = (row: number, column: number): number =>
+    ((row % queries) * heads + Math.floor(row / queries)) * node.width + column;
+  return builder.take(fused, indexMap(node.rows, node.width, byHead), node.width);
+}
+
+export function fuseOutputProjection(node: Node, builder: Builder): Node | undefined {
+  if (node.op !== "linear") return undefined;
+  const { x, weight } = node.args;
+  return x.op === "attention" && !x.args.out
+    ? builder.make({ ...x, args: { ...x.args, out: weight } }, node.rows, node.width)
+    : undefined;
+}

@@ -1,0 +1,93 @@
+// Lowers an ONNX model, for inputs of known shape, to the graph that the domains walk.
+
+import { type Shape, sameShape } from "../../kernels/shape.js";
+import type { Task } from "../../kernels/task.js";
+import { InputError, messageOf } from "../errors.js";
+import { type Host, isFloat, type OnnxModel, type OnnxNode } from "../onnx/model.js";
+import { Builder } from "./builder.js";
+import { valuesOf } from "./host.js";
+import type { Node } from "./ir.js";
+import { OPERATORS } from "./ops/index.js";
+import { Call, type Operator } from "./ops/operator.js";
+import { known, matrixShape, nodeOf, symbolic, type Value } from "./value.js";
+
+/** A value for each of a model's inputs. */
+export interface Feed {
+  readonly values: ReadonlyMap<string, Host>;
+  /** The input that is perturbed. If it holds token ids, their word embeddings are. */
+  readonly main: string;
+}
+
+export interface Lowered {
+  readonly builder: Builder;
+  readonly input: Node;
+  readonly output: Node;
+  readonly outputShape: Shape;
+  /** The word embeddings, for a model that takes token ids. */
+  readonly table?: Host;
+  /** Whether the graph would differ for other token ids of the same shape. */
+  readonly readsIds: boolean;
+}
+
+/** These pass their first input's values on unread. */
+export const PASSING = new Set(["Identity", "Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze"]);
+
+function isLookup({ op, attributes }: OnnxNode, [table, indices]: readonly Value[], ids: Host): boolean {
+  if (op !== "Gather" || attributes.get("axis") || !isFloat(table.type) || table.shape.length !== 2) return false;
+  return indices.host !== undefined && sameShape(valuesOf(indices.host), valuesOf(ids));
+}
+
+export function* lower(model: OnnxModel, feed: Feed, outputName: string): Task<Lowered> {
+  const builder = new Builder();
+  const values = new Map<string, Value>();
+  for (const [name, weight] of model.weights) values.set(name, known(weight.values, weight.type));
+  for (const { name, type = "float" } of model.inputs) values.set(name, known(feed.values.get(name) as Host, type));
+  const read = (name: string): Value => {
+    const value = values.get(name);
+    if (!value) throw new InputError(`no supported operator has produced "${name}"`);
+    return value;
+  };
+
+  const main = read(feed.main);
+  let input: Node | undefined;
+  let table: Host | undefined;
+  let readsIds = false;
+  const fromIds = new Set<string>();
+  if (isFloat(main.type)) {
+    input = builder.input(...matrixShape(main.shape));
+    values.set(feed.main, symbolic(input, main.shape, main.type));
+  } else fromIds.add(feed.main);
+
+  const run = (node: OnnxNode): Value[] => {
+    const inputs = node.inputs.map((name) => (name ? read(name) : undefined)) as Value[];
+    const uses = node.inputs.map((name) => fromIds.has(name));
+    if (uses[1] && isLookup(node, inputs, main.host as Host)) {
+      const [words, ids] = inputs;
+      if (words.symbol) throw new InputError("the word embeddings are computed, and only a stored table is supported");
+      if (table && table !== words.host)
+        throw new InputError("the token ids index two tables, so it is unclear which to perturb");
+      table = words.host;
+      const shape = [...ids.shape, words.shape[1]];
+      input = builder.input(...matrixShape(shape));
+      return [symbolic(input, shape, words.type)];
+    }
+    if (uses.includes(true) && node.op !== "Shape") {
+      for (const name of node.outputs) fromIds.add(name);
+      readsIds ||= !PASSING.has(node.op) || uses.lastIndexOf(true) > 0;
+    }
+    return [(OPERATORS.get(node.op) as Operator).lower(new Call(builder, node, model.opset), ...inputs)].flat();
+  };
+
+  for (const node of model.nodes) {
+    try {
+      for (const [i, result] of run(node).entries()) values.set(node.outputs[i], result);
+    } catch (cause) {
+      // Shapes that do not fit raise RangeError, and a missing operand TypeError: both are the model's doing.
+      throw new InputError(`${node.label}: ${messageOf(cause)}`, { cause });
+    }
+    yield;
+  }
+  if (!input) throw new InputError(`no Gather looks up word embeddings by the input "${feed.main}"`);
+  const output = read(outputName);
+  return { builder, input, output: nodeOf(builder, output), outputShape: output.shape, table, readsIds };
+}

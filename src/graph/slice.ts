@@ -1,0 +1,102 @@
+// Cuts a graph down to the rows that its output needs: one pooled row of the last layer, and no masked key.
+
+import { range } from "../../kernels/shape.js";
+import { type Builder, indexMap } from "./builder.js";
+import { visibility } from "./fusion/attention.js";
+import { type Node, nodesOf, operandsOf } from "./ir.js";
+
+type Rows = readonly number[];
+
+const maskRows = ({ heads, rows }: Node<"attention">, kept: Rows): number[] =>
+  range(heads).flatMap((head) => kept.map((row) => head * rows + row));
+
+/** The rows of an operand, which varies, that go into the rows `kept` of `node`. */
+function needed(node: Node, operand: Node, kept: Rows): Iterable<number> {
+  switch (node.op) {
+    case "take": {
+      const rows = new Set<number>();
+      for (const row of kept) {
+        for (const at of node.index.subarray(row * node.width, (row + 1) * node.width))
+          if (at >= 0) rows.add(Math.floor(at / operand.width));
+      }
+      return rows.size > 0 ? rows : [0];
+    }
+    case "matmul":
+      return range(operand.rows);
+    case "attention": {
+      const [sees, rows] = [visibility(node.args.bias), maskRows(node, kept)];
+      return [
+        ...kept.map((row) => node.queries[row]),
+        ...range(operand.rows).filter((key) => !sees || rows.some((row) => sees(row, key))),
+      ];
+    }
+    default:
+      return kept;
+  }
+}
+
+export function sliceRows(root: Node, builder: Builder): Node {
+  const nodes = nodesOf(root).filter((node) => node.varies);
+  const wanted = new Map(nodes.map((node) => [node, new Set(node === root ? range(root.rows) : [])]));
+  const keptRows = new Map<Node, Rows>();
+  for (const node of nodes.toReversed()) {
+    const isWhole = node.op === "input" || node.op === "matmul";
+    const kept = isWhole ? range(node.rows) : [...(wanted.get(node) as Set<number>)].sort((a, b) => a - b);
+    keptRows.set(node, kept);
+    for (const operand of operandsOf(node))
+      if (operand.varies) for (const row of needed(node, operand, kept)) wanted.get(operand)?.add(row);
+  }
+
+  const sliced = new Map<Node, { node: Node; place: Map<number, number> }>();
+  const placeOf = (node: Node, row: number): number => sliced.get(node)?.place.get(row) as number;
+  /** The listed rows of an operand, by their numbers before the cut. A constant with one row keeps it. */
+  const rowsOf = (operand: Node, rows: Rows, columns?: Rows): Node => {
+    const cut = sliced.get(operand);
+    if (cut)
+      return builder.select(
+        cut.node,
+        rows.map((row) => placeOf(operand, row)),
+      );
+    return builder.select(operand, operand.rows === 1 ? [0] : rows, operand.width === 1 ? [0] : columns);
+  };
+
+  const rebuild = (node: Node, kept: Rows): Node => {
+    const only = (operand: Node | undefined, rows = kept, columns?: Rows): Node | undefined =>
+      operand && rowsOf(operand, rows, columns);
+    const remade = (changes: Record<string, Node | undefined>, attributes = {}): Node =>
+      builder.make({ ...node, ...attributes, args: { ...node.args, ...changes } } as Node, kept.length, node.width);
+    switch (node.op) {
+      case "take": {
+        const { x } = node.args;
+        const index = indexMap(kept.length, node.width, (row, column) => {
+          const at = node.index[kept[row] * node.width + column];
+          return at < 0 ? at : placeOf(x, Math.floor(at / x.width)) * x.width + (at % x.width);
+        });
+        return builder.take(sliced.get(x)?.node as Node, index, node.width);
+      }
+      case "matmul":
+        return builder.withOperands(node, (operand) => sliced.get(operand)?.node ?? operand);
+      case "attention": {
+        const { x, queryBias, keyBias, valueBias, scale, bias } = node.args;
+        const keys = [...new Set(needed(node, x, kept))].sort((a, b) => a - b);
+        const [maskScale, maskBias] = [scale, bias].map((part) => only(part, maskRows(node, kept), keys));
+        const biases = { queryBias: only(queryBias), keyBias: only(keyBias, keys), valueBias: only(valueBias, keys) };
+        const queries = kept.map((row) => keys.indexOf(node.queries[row]));
+        return remade({ x: only(x, keys), ...biases, scale: maskScale, bias: maskBias }, { queries });
+      }
+      default: {
+        // Every other operation works row by row, on all its operands but the weight matrices.
+        const rowwise = Object.entries<Node | undefined>(node.args).filter(
+          ([name]) => !["weight", "up", "down"].includes(name),
+        );
+        return remade(Object.fromEntries(rowwise.map(([name, operand]) => [name, only(operand)])));
+      }
+    }
+  };
+
+  for (const node of nodes) {
+    const kept = keptRows.get(node) as Rows;
+    sliced.set(node, { node: rebuild(node, kept), place: new Map(kept.map((row, i) => [row, i])) });
+  }
+  return sliced.get(root)?.node ?? root;
+}

@@ -1,0 +1,82 @@
+// An ONNX tensor while a model is being lowered: known on the host, held by a node of the graph, or both.
+
+import { broadcastShapes, type Shape, sameShape, sizeOf } from "../../kernels/shape.js";
+import { InputError } from "../errors.js";
+import type { ElementType, Host } from "../onnx/model.js";
+import type { Builder } from "./builder.js";
+import { expand, reshape, slice, tabulate, valuesOf } from "./host.js";
+import type { Node } from "./ir.js";
+
+export interface Value {
+  readonly type: ElementType;
+  readonly shape: Shape;
+  /** Exact if there is no `symbol`. Beside one it is rounded, and serves only for discrete decisions. */
+  readonly host?: Host;
+  /** `index` has the value's shape, and says which element of `node` stands at each place. */
+  readonly symbol?: { readonly node: Node; readonly index: Host };
+}
+
+export const known = (host: Host, type: ElementType): Value => ({ type, shape: host.shape, host });
+
+export function symbolic(node: Node, shape: Shape, type: ElementType, host?: Host): Value {
+  const index = tabulate([node.rows, node.width], (i) => i);
+  return { type, shape, host, symbol: { node, index: reshape(expand(index, matrixShape(shape)), shape) } };
+}
+
+export const varies = ({ symbol }: Value): boolean => symbol?.node.varies ?? false;
+
+/** The last axis is the width, and the others count rows. */
+export const matrixShape = (shape: Shape): [number, number] => [sizeOf(shape.slice(0, -1)), shape.at(-1) ?? 1];
+
+/** Rearranges a value without computing anything. */
+export function move({ type, host, symbol }: Value, rearrange: (host: Host) => Host): Value {
+  const moved = {
+    host: host && rearrange(host),
+    symbol: symbol && { node: symbol.node, index: rearrange(symbol.index) },
+  };
+  return { type, shape: (moved.host ?? (moved.symbol?.index as Host)).shape, ...moved };
+}
+
+export const reshaped = (value: Value, shape: Shape): Value => move(value, (host) => reshape(host, shape));
+
+export function nodeOf(builder: Builder, { shape, host, symbol }: Value): Node {
+  if (!symbol) return builder.constant(reshape(host as Host, matrixShape(shape)));
+  return builder.take(symbol.node, Int32Array.from(valuesOf(symbol.index)), matrixShape(shape)[1]);
+}
+
+/** The node for `value` as an operand of an elementwise result of `shape`. Rows or columns that repeat stay single. */
+export function operandOf(builder: Builder, value: Value, shape: Shape): Node {
+  const full = move(value, (host) => expand(host, shape));
+  const last = shape.length - 1;
+  if (last < 0 || varies(value)) return nodeOf(builder, full);
+  const { stride } = full.symbol?.index ?? (full.host as Host);
+  const repeats = (axis: number): boolean => stride[axis] === 0 || shape[axis] === 1;
+  const rowsRepeat = shape.slice(0, -1).every((_, axis) => repeats(axis));
+  const narrow = (host: Host): Host =>
+    shape.reduce(
+      (view, _, axis) => ((axis === last ? repeats(last) : rowsRepeat) ? slice(view, axis, 0, 1) : view),
+      host,
+    );
+  return nodeOf(builder, move(full, narrow));
+}
+
+export const commonShape = (values: readonly Value[]): Shape =>
+  values.map(({ shape }) => shape).reduce(broadcastShapes);
+
+/** The elements that the model's own arithmetic would see, for an index, a shape or a comparison. */
+export function decided(value: Value): Host {
+  const { host, type } = value;
+  if (!host) {
+    const source = varies(value) ? "the perturbed input" : "a layer's output";
+    throw new InputError(`an operand depends on ${source}, where only a constant is supported`);
+  }
+  if (type !== "float") return host;
+  const values = valuesOf(host);
+  return tabulate(host.shape, (i) => Math.fround(values[i]));
+}
+
+export const numbersOf = (value: Value): number[] => [...valuesOf(decided(value))];
+
+export function expectShape(value: Value, shape: Shape, role: string): void {
+  if (!sameShape(value.shape, shape)) throw new InputError(`${role} has shape [${value.shape}], not [${shape}]`);
+}

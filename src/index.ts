@@ -1,0 +1,22 @@
+// The public exports.
+
+export type { BackendName } from "../kernels/device.js";
+export { type CertifyOptions, certify } from "./certify.js";
+export { type BackendReport, type Diagnosis, doctor } from "./doctor.js";
+export type { DomainName } from "./domains/index.js";
+export type { Norm } from "./domains/region.js";
+export { InputError } from "./errors.js";
+export { type Inspection, inspect } from "./model/inspect.js";
+export { type LoadOptions, loadModel, type Model, type ModelSource } from "./model/model.js";
+export type { TensorLike } from "./model/tensor.js";
+export type { RunOptions } from "./options.js";
+export type {
+  Property,
+  Reason,
+  ResultOf,
+  RobustnessProperty,
+  RobustnessResult,
+  Verdict,
+  Witness,
+} from "./properties/types.js";
+export type { Progress } from "./search/job.js";

@@ -1,0 +1,81 @@
+// What a model holds, and whether it is supported.
+
+import { finishWithPauses } from "../../kernels/task.js";
+import { InputError } from "../errors.js";
+import { hostOf } from "../graph/host.js";
+import { nodesOf } from "../graph/ir.js";
+import { unsupportedIn } from "../graph/ops/index.js";
+import type { Port } from "../onnx/model.js";
+import { lowerClassifier } from "./classifier.js";
+import { feedIds, feedTensor, mainPort } from "./feed.js";
+import { type LoadOptions, labelsOf, Model, type ModelSource, maxTokensOf, readModel } from "./model.js";
+import type { Role } from "./roles.js";
+
+export interface Inspection {
+  readonly supported: boolean;
+  /** Why it is not. */
+  readonly problems: string[];
+  readonly opset: number;
+  readonly parameters: number;
+  readonly inputs: (Port & { readonly role?: Role })[];
+  readonly outputs: readonly Port[];
+  /** How often each ONNX operator occurs. */
+  readonly operators: Record<string, number>;
+  /** How often each operation occurs after fusion. */
+  readonly fused?: Record<string, number>;
+  readonly hasTokenizer: boolean;
+  readonly maxTokens?: number;
+  readonly labels: Readonly<Record<number, string>>;
+}
+
+/** The extent that a trial input has along a dynamic axis that is not the batch. */
+const TRIAL_EXTENT = 3;
+
+function tally(names: readonly string[]): Record<string, number> {
+  const counts = new Map<string, number>();
+  for (const name of names.toSorted()) counts.set(name, (counts.get(name) ?? 0) + 1);
+  return Object.fromEntries(counts);
+}
+
+/** Only lowering the graph for some input shows whether each operator is used in a supported way. */
+async function fusedOperations(model: Model): Promise<string[]> {
+  const { takesIds, shape: declared = [] } = mainPort(model);
+  const isBatch = (axis: number): boolean => axis === 0 && declared.length > 1;
+  const shape = declared.map((extent, axis) =>
+    typeof extent === "number" ? extent : isBatch(axis) ? 1 : TRIAL_EXTENT,
+  );
+  const zeros = new Float64Array(shape.reduce((size, extent) => size * extent, 1));
+  const feed = takesIds ? feedIds(model, [...zeros]) : feedTensor(model, hostOf(zeros, shape));
+  const { logits } = await finishWithPauses(lowerClassifier(model, feed));
+  return nodesOf(logits).flatMap((node) =>
+    !node.varies ? [] : node.op === "activation" && node.args.up && node.args.down ? "mlp" : node.op,
+  );
+}
+
+export async function inspect(source: ModelSource | Model, options?: LoadOptions): Promise<Inspection> {
+  const files = source instanceof Model ? source.files : await readModel(source, options);
+  const { opset, weights, inputs, outputs, nodes } = files.onnx;
+  const problems = unsupportedIn(files.onnx);
+  let model: Model | undefined;
+  let fused: Record<string, number> | undefined;
+  try {
+    if (problems.length === 0) model = new Model(files);
+    fused = model && tally(await fusedOperations(model));
+  } catch (error) {
+    if (!(error instanceof InputError)) throw error;
+    problems.push(error.message);
+  }
+  return {
+    supported: problems.length === 0,
+    problems,
+    opset,
+    parameters: [...weights.values()].reduce((count, { values }) => count + values.size, 0),
+    inputs: inputs.map((port) => ({ ...port, role: model?.roles.get(port) })),
+    outputs,
+    operators: tally(nodes.map(({ op }) => op)),
+    fused,
+    hasTokenizer: files.tokenizerJson !== undefined,
+    maxTokens: maxTokensOf(files),
+    labels: labelsOf(files),
+  };
+}

@@ -1,0 +1,102 @@
+// A loaded model: its graph, its tokenizer and configuration, and all that has been compiled for it.
+
+import { basename, dirname } from "node:path";
+import { fileURLToPath } from "node:url";
+import { InputError } from "../errors.js";
+import { unsupportedIn } from "../graph/ops/index.js";
+import type { OnnxModel, Port } from "../onnx/model.js";
+import { readOnnx } from "../onnx/read.js";
+import { ProgramCache } from "../search/job.js";
+import { Tokenizer } from "../text/tokenizer.js";
+import { type Json, locateModel, readBytes, readJson } from "./files.js";
+import { type Role, rolesOf } from "./roles.js";
+
+/** The path of an `.onnx` file or of a folder, or the bytes of an `.onnx` file. */
+export type ModelSource = string | URL | Uint8Array | ArrayBuffer;
+
+export interface LoadOptions {
+  /** A tokenizer.json, or the folder that holds it, if that is not the model's own. */
+  readonly tokenizer?: string;
+}
+
+export interface ModelFiles {
+  readonly onnx: OnnxModel;
+  /** Where the tokenizer was looked for. */
+  readonly folders: readonly string[];
+  readonly config: Json;
+  readonly tokenizerJson?: Json;
+  readonly tokenizerConfig: Json;
+}
+
+export async function readModel(source: ModelSource, { tokenizer }: LoadOptions = {}): Promise<ModelFiles> {
+  let onnx: OnnxModel;
+  let own: string[] = [];
+  if (source instanceof Uint8Array || source instanceof ArrayBuffer)
+    onnx = await readOnnx(Buffer.from(source as Uint8Array));
+  else if (typeof source === "string" || source instanceof URL) {
+    const { path, folders } = await locateModel(source instanceof URL ? fileURLToPath(source) : source);
+    onnx = await readOnnx(await readBytes(path), path);
+    own = folders;
+  } else throw new InputError("a model is a path, the bytes of an ONNX file, or the result of loadModel()");
+
+  const isFile = tokenizer !== undefined && /\.json$/i.test(tokenizer);
+  const folders = tokenizer === undefined ? own : [isFile ? dirname(tokenizer) : tokenizer];
+  return {
+    onnx,
+    folders,
+    config: (await readJson([...own, ...folders], "config.json")) ?? {},
+    tokenizerJson: await readJson(folders, isFile ? basename(tokenizer) : "tokenizer.json"),
+    tokenizerConfig: (await readJson(folders, "tokenizer_config.json")) ?? {},
+  };
+}
+
+/** Tokenizers without a limit store 10^30. */
+export function maxTokensOf({ config, tokenizerConfig }: ModelFiles): number | undefined {
+  const limits = [tokenizerConfig.model_max_length, config.max_position_embeddings, config.n_positions].filter(
+    Number.isSafeInteger,
+  );
+  return limits.length > 0 ? Math.min(...(limits as number[])) : undefined;
+}
+
+export const labelsOf = ({ config }: ModelFiles): Readonly<Record<number, string>> => ({
+  ...(config.id2label as object),
+});
+
+export class Model {
+  /** @internal */
+  readonly cache = new ProgramCache();
+  /** @internal */
+  readonly roles: ReadonlyMap<Port, Role>;
+  /** @internal */
+  readonly files: ModelFiles;
+  /** @internal */
+  isDisposed = false;
+  private parsed?: Tokenizer;
+
+  /** @internal */
+  constructor(files: ModelFiles) {
+    const [problem, ...others] = unsupportedIn(files.onnx);
+    if (problem)
+      throw new InputError(others.length > 0 ? `${problem} (and ${others.length} more; inspect lists them)` : problem);
+    this.files = files;
+    this.roles = rolesOf(files.onnx);
+  }
+
+  /** @internal */
+  get tokenizer(): Tokenizer | undefined {
+    const { tokenizerJson, tokenizerConfig } = this.files;
+    this.parsed ??= tokenizerJson && new Tokenizer(tokenizerJson, tokenizerConfig);
+    return this.parsed;
+  }
+
+  /** Frees its memory on every device. Calls that are running finish first, and later ones are refused. */
+  dispose(): void {
+    this.isDisposed = true;
+    this.cache.close();
+  }
+}
+
+/** Loads a model once, for many calls to `certify`. Rejects with `InputError` if it cannot be used. */
+export async function loadModel(source: ModelSource, options?: LoadOptions): Promise<Model> {
+  return new Model(await readModel(source, options));
+}

@@ -1,0 +1,45 @@
+// An ONNX model as plain data, with nothing of protobuf left in it.
+
+import type { NdArray } from "ndarray";
+import type { Values } from "../../kernels/tensor.js";
+
+/** Integers and booleans are held as floats too. Integers past 2^53 occur only as "to the end" markers. */
+export type Host = NdArray<Values>;
+
+export type ElementType = "float" | "double" | "int" | "bool";
+
+export interface StoredTensor {
+  readonly type: ElementType;
+  readonly values: Host;
+}
+
+/** `undefined` stands for a kind that no supported operator takes, such as a subgraph. */
+export type Attribute = number | string | number[] | StoredTensor | undefined;
+
+export interface OnnxNode {
+  /** How messages refer to it. */
+  readonly label: string;
+  /** Prefixed with its domain, outside the standard one. */
+  readonly op: string;
+  /** An omitted optional input is "". */
+  readonly inputs: readonly string[];
+  readonly outputs: readonly string[];
+  readonly attributes: ReadonlyMap<string, Attribute>;
+}
+
+export interface Port {
+  readonly name: string;
+  readonly type: ElementType | undefined;
+  /** A string names a dynamic axis. */
+  readonly shape: readonly (number | string)[] | undefined;
+}
+
+export interface OnnxModel {
+  readonly opset: number;
+  readonly inputs: readonly Port[];
+  readonly outputs: readonly Port[];
+  readonly weights: ReadonlyMap<string, StoredTensor>;
+  readonly nodes: readonly OnnxNode[];
+}
+
+export const isFloat = (type: ElementType | undefined): boolean => type === "float" || type === "double";

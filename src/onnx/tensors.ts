@@ -1,0 +1,68 @@
+// Decodes stored tensors.
+
+import ndarray from "ndarray";
+import { float16ToFloat32 } from "npyjs";
+import type { onnx } from "onnx-proto";
+import { sizeOf } from "../../kernels/shape.js";
+import type { Values } from "../../kernels/tensor.js";
+import { InputError } from "../errors.js";
+import type { ElementType, StoredTensor } from "./model.js";
+
+type Numbers = ArrayLike<number> | ArrayLike<bigint>;
+
+interface Format {
+  readonly type: ElementType;
+  readonly raw: { new (buffer: ArrayBuffer): Numbers; BYTES_PER_ELEMENT: number };
+  readonly field: "floatData" | "doubleData" | "int32Data" | "int64Data" | "uint64Data";
+  readonly decode?: (bits: number) => number;
+  /** The least and the greatest value of an integer type. */
+  readonly limits?: readonly [number, number];
+}
+
+const single = new Float32Array(1);
+const singleBits = new Uint32Array(single.buffer);
+
+function bfloat16ToFloat32(bits: number): number {
+  singleBits[0] = bits << 16;
+  return single[0];
+}
+
+/** By the codes of TensorProto.DataType. */
+export const FORMATS: Readonly<Partial<Record<number, Format>>> = {
+  1: { type: "float", raw: Float32Array, field: "floatData" },
+  2: { type: "int", raw: Uint8Array, field: "int32Data", limits: [0, 255] },
+  3: { type: "int", raw: Int8Array, field: "int32Data", limits: [-128, 127] },
+  4: { type: "int", raw: Uint16Array, field: "int32Data", limits: [0, 65535] },
+  5: { type: "int", raw: Int16Array, field: "int32Data", limits: [-32768, 32767] },
+  6: { type: "int", raw: Int32Array, field: "int32Data", limits: [-(2 ** 31), 2 ** 31 - 1] },
+  7: { type: "int", raw: BigInt64Array, field: "int64Data", limits: [-(2 ** 63), 2 ** 63] },
+  9: { type: "bool", raw: Uint8Array, field: "int32Data" },
+  10: { type: "float", raw: Uint16Array, field: "int32Data", decode: float16ToFloat32 },
+  11: { type: "double", raw: Float64Array, field: "doubleData" },
+  12: { type: "int", raw: Uint32Array, field: "uint64Data", limits: [0, 2 ** 32 - 1] },
+  13: { type: "int", raw: BigUint64Array, field: "uint64Data", limits: [0, 2 ** 64] },
+  16: { type: "float", raw: Uint16Array, field: "int32Data", decode: bfloat16ToFloat32 },
+};
+
+/** `bytes` are the tensor's raw data, from the file or from beside it. */
+export function decodeTensor(proto: onnx.ITensorProto, bytes: Uint8Array, label: string): StoredTensor {
+  const format = FORMATS[proto.dataType ?? 0];
+  if (!format) throw new InputError(`${label} has element type ${proto.dataType}, which is not supported`);
+  const shape = (proto.dims ?? []).map(Number);
+  const listed = proto[format.field] ?? [];
+  const count = bytes.length > 0 ? bytes.length / format.raw.BYTES_PER_ELEMENT : listed.length;
+  if (shape.some((extent) => extent < 0) || count !== sizeOf(shape)) {
+    throw new InputError(
+      `${label} holds ${count} values, but its shape is [${shape}]; the file is damaged or truncated`,
+    );
+  }
+  // The copy aligns the bytes, and lets go of the file.
+  const stored = bytes.length > 0 ? new format.raw(new Uint8Array(bytes).buffer) : (listed as Numbers);
+  const Storage = format.type === "float" ? Float32Array : Float64Array;
+  const values: Values = stored instanceof Storage ? stored : new Storage(count);
+  const decode = format.decode ?? Number;
+  if (values !== stored) for (let i = 0; i < count; i++) values[i] = decode(stored[i] as number);
+  for (let i = 0; i < count; i++)
+    if (Number.isNaN(values[i])) throw new InputError(`${label} holds NaN, at element ${i}`);
+  return { type: format.type, values: ndarray(values, shape) };
+}

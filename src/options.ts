@@ -1,0 +1,94 @@
+// The options that every property shares, checked and with their defaults.
+
+import { openBackend } from "../kernels/backends.js";
+import { type BackendName, type Device, UnavailableError } from "../kernels/device.js";
+import type { DomainName } from "./domains/index.js";
+import { InputError } from "./errors.js";
+import { expectOneOf, expectThat } from "./properties/validate.js";
+import type { Progress } from "./search/job.js";
+
+export interface RunOptions {
+  /** `auto` takes `cuda` where it works, and `cpu` otherwise. The result says which. */
+  readonly backend?: BackendName | "auto";
+  /** The GPU's index, from 0. With any other than 0, `auto` means `cuda`. */
+  readonly device?: number;
+  /** `auto` tries `interval`, then `zonotope`. */
+  readonly domain?: DomainName | "auto";
+  readonly precision?: "float64";
+  /** Seconds, after which the call resolves with what it has. The default is 600. */
+  readonly timeout?: number;
+  /** A limit on the tensors of one call: bytes, or a size such as `"4GiB"`. The default is what the device has free. */
+  readonly maxMemory?: number | string;
+  /** Seeds the attack. */
+  readonly seed?: number;
+  /** Rejects the call with the signal's reason. */
+  readonly signal?: AbortSignal;
+  readonly onProgress?: (progress: Progress) => void;
+}
+
+export const RUN_OPTIONS = [
+  "backend",
+  "device",
+  "domain",
+  "precision",
+  "timeout",
+  "maxMemory",
+  "seed",
+  "signal",
+  "onProgress",
+];
+
+const DEFAULT_TIMEOUT = 600;
+
+/** `GB` is 10⁹ bytes. `GiB` and a bare `G` are 2³⁰. */
+function parseSize(size: number | string): number {
+  if (typeof size !== "string") return size;
+  const [, amount, prefix = "", suffix] = /^\s*(\d+\.?\d*|\.\d+)\s*(?:([kmgt])(i?b?)|b)?\s*$/i.exec(size) ?? [];
+  return (
+    Number(amount) *
+    (suffix?.toLowerCase() === "b" ? 1000 : 1024) ** (prefix ? "kmgt".indexOf(prefix.toLowerCase()) + 1 : 0)
+  );
+}
+
+function deviceFor({ backend = "auto", device }: RunOptions): Device {
+  expectOneOf(["auto", "cuda", "cpu"], "backend", backend);
+  if (device !== undefined)
+    expectThat(Number.isInteger(device) && device >= 0, "device", "a GPU's index, from 0", device);
+  const name = backend === "auto" && device ? "cuda" : backend;
+  try {
+    return openBackend(name, device);
+  } catch (cause) {
+    if (!(cause instanceof UnavailableError)) throw cause;
+    throw new InputError(`the ${name === "auto" ? "cpu" : name} backend is not available: ${cause.message}`, { cause });
+  }
+}
+
+export function resolveOptions(options: RunOptions): {
+  device: Device;
+  ladder: DomainName[];
+  timeout: number;
+  maxMemory: number;
+  seed: number;
+} {
+  const { domain = "auto", precision = "float64", timeout = DEFAULT_TIMEOUT, seed = 0, signal, onProgress } = options;
+  expectOneOf(["auto", "interval", "zonotope"], "domain", domain);
+  expectOneOf(["float64"], "precision", precision);
+  expectThat(typeof timeout === "number" && timeout > 0, "timeout", "a positive number of seconds", timeout);
+  expectThat(Number.isSafeInteger(seed), "seed", "a whole number", seed);
+  expectThat(signal === undefined || signal instanceof AbortSignal, "signal", "an AbortSignal", signal);
+  expectThat(onProgress === undefined || typeof onProgress === "function", "onProgress", "a function", onProgress);
+  const maxMemory = parseSize(options.maxMemory ?? Number.POSITIVE_INFINITY);
+  expectThat(
+    typeof maxMemory === "number" && maxMemory > 0,
+    "the memory limit",
+    "a size such as 512MiB or 4GiB",
+    options.maxMemory,
+  );
+  return {
+    device: deviceFor(options),
+    ladder: domain === "auto" ? ["interval", "zonotope"] : [domain],
+    timeout,
+    maxMemory,
+    seed,
+  };
+}

@@ -1,0 +1,31 @@
+// Checks on what callers pass, for those without a type checker.
+
+import { inspect } from "node:util";
+import { InputError } from "../errors.js";
+
+export const shown = (value: unknown): string =>
+  inspect(value, { maxStringLength: 80, maxArrayLength: 16, breakLength: 200 });
+
+export function expectThat(holds: boolean, name: string, expected: string, value: unknown): void {
+  if (!holds) throw new InputError(`${name} must be ${expected}, not ${shown(value)}`);
+}
+
+export function expectOneOf<T>(choices: readonly T[], name: string, value: unknown): T {
+  const listed = choices.map(shown);
+  expectThat(
+    choices.includes(value as T),
+    name,
+    [listed.slice(0, -1).join(", "), listed.at(-1)].filter(Boolean).join(" or "),
+    value,
+  );
+  return value as T;
+}
+
+/** A misspelt field would otherwise change the claim in silence. */
+export function expectFields(object: unknown, name: string, fields: readonly string[]): void {
+  expectThat(typeof object === "object" && object !== null, name, "an object", object);
+  const unknown = Object.entries(object as object).find(
+    ([field, value]) => value !== undefined && !fields.includes(field),
+  );
+  if (unknown) throw new InputError(`${name} has no field "${unknown[0]}"; its fields are ${fields.join(", ")}`);
+}

@@ -1,0 +1,123 @@
+// Runs programs for one call: on its device, within its memory, until its signal.
+
+import { type Device, OutOfMemoryError } from "../../kernels/device.js";
+import { compile, type Plan } from "../../kernels/plan.js";
+import { bytesOf, isAddressable, Program } from "../../kernels/program.js";
+import { finishWithPauses, type Task } from "../../kernels/task.js";
+import type { Tensor, Values } from "../../kernels/tensor.js";
+
+export interface Progress {
+  readonly stage: "prepare" | "bound" | "attack";
+  /** The share of this bound or attack that is done, from 0 to 1. */
+  readonly fraction: number;
+  /** The radius being tried. */
+  readonly eps?: number;
+  /** In a radius search, what is known so far. */
+  readonly radius?: { readonly certified: number; readonly falsified?: number };
+}
+
+/** A map that forgets the entry least recently used. */
+export class Recent<K, V> {
+  private readonly entries = new Map<K, V>();
+
+  constructor(private readonly limit: number) {}
+
+  async obtain(key: K, make: () => Promise<V>): Promise<V> {
+    const value = this.entries.get(key) ?? (await make());
+    this.entries.delete(key);
+    this.entries.set(key, value);
+    if (this.entries.size > this.limit) this.entries.delete(this.entries.keys().next().value as K);
+    return value;
+  }
+}
+
+const MOST_PLANS = 12;
+const MOST_IDLE_PROGRAMS = 6;
+
+/** A model's compiled plans and loaded programs. A program is taken out while it runs, so calls never share one. */
+export class ProgramCache {
+  readonly plans = new Recent<string, Plan>(MOST_PLANS);
+  private idle: Program[] = [];
+  private isClosed = false;
+
+  take(plan: Plan, device: Device): Program | undefined {
+    const at = this.idle.findIndex((program) => program.plan === plan && program.device === device);
+    return at < 0 ? undefined : this.idle.splice(at, 1)[0];
+  }
+
+  giveBack(program: Program): void {
+    this.idle.push(program);
+    this.trim(this.isClosed ? 0 : MOST_IDLE_PROGRAMS);
+  }
+
+  /** Frees the oldest idle programs until `count` are left. Returns whether it freed any. */
+  trim(count = this.idle.length - 1): boolean {
+    const freed = this.idle.splice(0, Math.max(0, this.idle.length - count));
+    for (const program of freed) program.dispose();
+    return freed.length > 0;
+  }
+
+  /** The bytes of the idle programs' own buffers, without the weights that they share. */
+  idleBytes(device: Device): number {
+    return this.idle.reduce((bytes, { plan, device: own }) => bytes + (own === device ? bytesOf(plan, device) : 0), 0);
+  }
+
+  close(): void {
+    this.isClosed = true;
+    this.trim(0);
+  }
+}
+
+export interface JobOptions {
+  readonly device: Device;
+  readonly cache: ProgramCache;
+  readonly signal: AbortSignal;
+  readonly maxMemory: number;
+  readonly seed: number;
+  readonly onProgress: (progress: Progress) => void;
+}
+
+const mebibytes = (bytes: number): string => `${Number((bytes / 2 ** 20).toPrecision(3))} MiB`;
+
+export class Job {
+  constructor(readonly options: JobOptions) {}
+
+  /** `key` must determine what `trace` records. */
+  plan<Output extends string>(key: string, trace: () => Task<Record<Output, Tensor>>): Promise<Plan<Output>> {
+    const { cache, signal, onProgress } = this.options;
+    const make = async (): Promise<Plan> => {
+      onProgress({ stage: "prepare", fraction: 0 });
+      return finishWithPauses(compile(await finishWithPauses(trace(), signal)), signal);
+    };
+    return cache.plans.obtain(key, make) as Promise<Plan<Output>>;
+  }
+
+  /** Throws `OutOfMemoryError` before it allocates anything, if the plan does not fit. */
+  private load(plan: Plan): Program {
+    const { cache, device, maxMemory } = this.options;
+    const needed = bytesOf(plan);
+    const refuse = (limit: string): Error => new OutOfMemoryError(`it needs ${mebibytes(needed)}, and ${limit}`);
+    if (needed > maxMemory) throw refuse(`the limit is ${mebibytes(maxMemory)}`);
+    if (!isAddressable(plan)) throw refuse("one tensor has more than 2^31 elements");
+    const loaded = cache.take(plan, device);
+    if (loaded) return loaded;
+    const fits = (): boolean => bytesOf(plan, device) <= device.availableBytes();
+    while (!(fits() && needed + cache.idleBytes(device) <= maxMemory) && cache.trim());
+    if (!fits()) throw refuse(`${mebibytes(device.availableBytes())} is free`);
+    return new Program(plan, device);
+  }
+
+  async run<Output extends string>(
+    plan: Plan<Output>,
+    inputs: Record<string, Values>,
+    onProgress?: (fraction: number) => void,
+  ): Promise<Record<Output, Float64Array>> {
+    const { cache, signal } = this.options;
+    const program = this.load(plan);
+    try {
+      return await program.run(inputs, { signal, onProgress });
+    } finally {
+      cache.giveBack(program);
+    }
+  }
+}
