@@ -2,7 +2,7 @@
 
 import { type Shape, sameShape } from "./shape.js";
 import { isPausePoint, type Task } from "./task.js";
-import { type Source, sourcesOf, type Tensor } from "./tensor.js";
+import type { Source, Tensor } from "./tensor.js";
 
 /** Keeps a generated function small enough for V8's optimiser, and its arguments within a CUDA launch's 4 KiB. */
 const LARGEST_LOOP = 300;
@@ -44,8 +44,8 @@ function readsInStep(user: Source, position: number): boolean {
   );
 }
 
-/** The groups that compute `outputs`, in an order in which they can run. */
-export function* fuse(outputs: readonly Tensor[]): Task<Group[]> {
+/** The groups that compute `outputs` from their `sources`, in an order in which they can run. */
+export function* fuse(outputs: readonly Tensor[], sources: readonly Source[]): Task<Group[]> {
   const groupOf = new Map<Source, Group>();
   const group = (source: Source): Group => groupOf.get(source) as Group;
   const uses = new Map<Source, { user: Source; inStep: boolean }[]>();
@@ -59,7 +59,7 @@ export function* fuse(outputs: readonly Tensor[]): Task<Group[]> {
   };
 
   // Each source joins the first group that reads it if it can, so nothing is computed earlier than it must be.
-  for (const source of sourcesOf(outputs).reverse()) {
+  for (const source of sources.toReversed()) {
     if (isPausePoint(source.id)) yield;
     if (isLeaf(source)) continue;
     const readers = uses.get(source) ?? [];

@@ -21,11 +21,18 @@ export interface Accumulator {
   readonly cursor: number;
 }
 
+/** A statement that reads one element at a cursor. */
+export interface Load {
+  readonly statement: string;
+  readonly cursor: number;
+}
+
 export interface Loop {
   readonly extents: Shape;
   readonly reduced: readonly boolean[];
   readonly cursors: readonly Cursor[];
-  /** The statements of one iteration. Buffer i is `b${i}`. Each target gives `REAL` and `INDEX` a meaning. */
+  readonly loads: readonly Load[];
+  /** The statements of one iteration, after its loads. Buffer i is `b${i}`. Each target gives `REAL` and `INDEX` a meaning. */
   readonly body: string;
   readonly accumulators: readonly Accumulator[];
   readonly buffers: number;
@@ -80,22 +87,20 @@ export function lowerLoop(group: Group): { loop: Loop; operands: Source[] } {
 
   const lines: string[] = [];
   const names = new Map<Source | string, string>();
+  const loads: Load[] = [];
   const define = (key: Source | string, expression: string): string => {
-    let name = names.get(key);
-    if (name === undefined) {
-      name = `v${names.size}`;
-      names.set(key, name);
-      lines.push(`REAL ${name} = ${expression};`);
-    }
-    return name;
+    names.set(key, `v${names.size}`);
+    return `REAL ${names.get(key)} = ${expression};`;
   };
   const read = (arg: Source["args"][number]): string => {
     const { operation } = arg.source;
     if (operation.kind === "literal") return printNumber(operation.value);
     const computed = names.get(arg.source);
     if (computed) return computed;
-    const element = `b${bufferOf(arg.source)}[p${cursorOf(arg)}]`;
-    return define(element, element);
+    const cursor = cursorOf(arg);
+    const element = `b${bufferOf(arg.source)}[p${cursor}]`;
+    if (!names.has(element)) loads.push({ statement: define(element, element), cursor });
+    return names.get(element) as string;
   };
 
   const accumulators: Accumulator[] = [];
@@ -111,11 +116,18 @@ export function lowerLoop(group: Group): { loop: Loop; operands: Source[] } {
       operation.kind === "map"
         ? PRIMITIVES[operation.op](...(args.map(read) as [string, string]))
         : `b${bufferOf(args[0].source)}[INDEX(${read(args[1])})]`;
-    const name = define(member, expression);
-    if (group.stored.has(member)) lines.push(`b${bufferOf(member)}[p${cursorOf(layout)}] = ${name};`);
+    lines.push(define(member, expression));
+    if (group.stored.has(member)) lines.push(`b${bufferOf(member)}[p${cursorOf(layout)}] = ${names.get(member)};`);
   }
-  const work = sizeOf(group.shape) * lines.length;
-  const loop = { ...coalesce(group, cursors), body: lines.join("\n"), accumulators, buffers: operands.size, work };
+  const work = sizeOf(group.shape) * (loads.length + lines.length);
+  const loop = {
+    ...coalesce(group, cursors),
+    loads,
+    body: lines.join("\n"),
+    accumulators,
+    buffers: operands.size,
+    work,
+  };
   return { loop, operands: [...operands.keys()] };
 }
 

@@ -54,9 +54,9 @@ function lower(group: Group): Launch {
 
 export function* compile<Output extends string>(named: Record<Output, Tensor>): Task<Plan<Output>> {
   const names = Object.keys(named) as Output[];
-  const results = yield* deduplicate(names.map((name) => named[name].copy()));
+  const { results, sources } = yield* deduplicate(names.map((name) => named[name].copy()));
   const launches: Launch[] = [];
-  for (const group of yield* fuse(results)) {
+  for (const group of yield* fuse(results, sources)) {
     launches.push(lower(group));
     yield;
   }

@@ -6,7 +6,8 @@ import { type Operation, type Source, sourcesOf, Tensor, type Values } from "./t
 /** Data up to this length is compared by content. */
 const SHORT_DATA = 4096;
 
-export function* deduplicate(outputs: readonly Tensor[]): Task<Tensor[]> {
+/** The same outputs with no source computed twice, and their sources in order. */
+export function* deduplicate(outputs: readonly Tensor[]): Task<{ results: Tensor[]; sources: Source[] }> {
   const arrays = new Map<Values, number>();
   const describe = (operation: Operation): string => {
     switch (operation.kind) {
@@ -54,5 +55,5 @@ export function* deduplicate(outputs: readonly Tensor[]): Task<Tensor[]> {
     }
     if (first !== source) canonical.set(source, first);
   }
-  return outputs.map(redirect);
+  return { results: outputs.map(redirect), sources: [...known.values()] };
 }

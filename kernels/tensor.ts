@@ -114,6 +114,17 @@ export class Tensor implements Layout, Field<Tensor> {
     return this.permute([...range(rank - 2), rank - 1, rank - 2]);
   }
 
+  /** Of the last two axes. It is computed from the operands' diagonals, so it does not force the whole into memory. */
+  diagonal(): Tensor {
+    const { operation, args, shape } = this.source;
+    if (operation.kind === "map" && this.isWhole && sameShape(shape, this.shape)) {
+      const [first, second] = args.map((arg) => arg.diagonal());
+      return first.map(operation.op, second);
+    }
+    const [down, across] = this.strides.slice(-2);
+    return this.view(this.shape.slice(0, -1), [...this.strides.slice(0, -2), down + across]);
+  }
+
   /** The elements at the flat, row-major positions that `index` holds. */
   gather(index: Tensor): Tensor {
     return Tensor.from({ kind: "gather" }, [this.whole(), index], index.shape);

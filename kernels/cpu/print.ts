@@ -9,40 +9,72 @@ export type CompiledLoop = (buffers: readonly Float64Array[], parameters: Int32A
 
 const FUNCTIONS = { fabs: Math.abs, sqrt: Math.sqrt, exp: Math.exp, log: Math.log, tanh: Math.tanh, erf };
 
-/** Axes stay in storage order. A reduction over the innermost one runs in a register, and any other in memory. */
+/** A short reduction body waits on its one running total, so it gets this many, and is unrolled to match. */
+const LANES = 4;
+const SHORT_BODY = 6;
+
+/** The innermost loop. A reduction over its axis runs in registers, and any other in memory. */
+function printInnermost({ extents, reduced, cursors, loads, body, accumulators }: Loop): string[] {
+  const inner = extents.length - 1;
+  const strideOf = (cursor: number): number => cursors[cursor].strides[inner];
+  const [moving, still] = [true, false].map((moves) =>
+    loads.filter(({ cursor }) => (strideOf(cursor) !== 0) === moves).map(({ statement }) => statement),
+  );
+  const advance = range(cursors.length)
+    .filter((c) => strideOf(c) !== 0)
+    .map((c) => `p${c} = (p${c} + ${strideOf(c) === 1 ? 1 : `s${c}_${inner}`}) | 0;`);
+  const fold = (i: number, total: string, value: string): string =>
+    `${total} = ${REDUCTIONS[accumulators[i].op].combine(total, value)};`;
+  const iteration = (total: (i: number) => string): string =>
+    ["{", ...moving, body, ...accumulators.map(({ value }, i) => fold(i, total(i), value)), ...advance, "}"].join("\n");
+  const cell = (i: number): string => `b${accumulators[i].buffer}[p${accumulators[i].cursor}]`;
+  if (!reduced[inner]) return [...still, `for (let i = 0; i < n${inner}; i++)`, iteration(cell)];
+
+  const lanes = range(body.split("\n").length <= SHORT_BODY ? LANES : 1);
+  const totals = accumulators.flatMap(({ op }, i) => lanes.map((lane) => ({ op, i, name: `total${i}_${lane}` })));
+  const [first, ...others] = lanes.map((lane) => iteration((i) => `total${i}_${lane}`));
+  return [
+    ...still,
+    ...totals.map(({ op, name }) => `let ${name} = ${printNumber(REDUCTIONS[op].start)};`),
+    "let i = 0;",
+    ...(others.length > 0 ? [`for (; i < n${inner} - ${others.length}; i += ${LANES}) {`, first, ...others, "}"] : []),
+    `for (; i < n${inner}; i++)`,
+    first,
+    ...totals.map(({ i, name }) => fold(i, cell(i), name)),
+  ];
+}
+
+/** Axes stay in storage order. */
 function printLoop(loop: Loop): string {
   const { extents, reduced, cursors, accumulators } = loop;
-  const inner = extents.length - 1;
-  const lines = range(loop.buffers).map((i) => `const b${i} = buffers[${i}];`);
-  for (const axis of range(extents.length)) lines.push(`const n${axis} = parameters[${axis}];`);
-  cursors.forEach(({ strides }, c) => {
-    const at = cursorParameter(loop, c);
-    lines.push(`const o${c} = parameters[${at}];`);
-    for (const axis of range(extents.length))
-      if (strides[axis] !== 0) lines.push(`const s${c}_${axis} = parameters[${at + 1 + axis}];`);
-  });
-  const outputs = ["1", ...range(extents.length).flatMap((axis) => (reduced[axis] ? [] : `n${axis}`))].join(" * ");
-  for (const { op, buffer } of accumulators)
-    lines.push(`b${buffer}.fill(${printNumber(REDUCTIONS[op].start)}, 0, ${outputs});`);
-
-  for (const axis of range(inner)) lines.push(`for (let i${axis} = 0; i${axis} < n${axis}; i${axis}++) {`);
-  const steps = ["i++"];
-  cursors.forEach(({ strides }, c) => {
-    const terms = range(inner).flatMap((axis) => (strides[axis] === 0 ? [] : `Math.imul(i${axis}, s${c}_${axis})`));
-    lines.push(`let p${c} = (${[`o${c}`, ...terms].join(" + ")}) | 0;`);
-    if (strides[inner] !== 0) steps.push(`p${c} = (p${c} + ${strides[inner] === 1 ? 1 : `s${c}_${inner}`}) | 0`);
-  });
-  const cells = accumulators.map(({ buffer, cursor }) => `b${buffer}[p${cursor}]`);
-  const totals = reduced[inner] ? cells.map((_, i) => `total${i}`) : cells;
-  if (reduced[inner]) lines.push(...cells.map((cell, i) => `let ${totals[i]} = ${cell};`));
-  lines.push(`for (let i = 0; i < n${inner}; ${steps.join(", ")}) {`);
-  lines.push(loop.body.replaceAll("REAL ", "const ").replace(/INDEX\((.*)\)\]/g, "$1 | 0]"));
-  lines.push(
-    ...accumulators.map(({ op, value }, i) => `${totals[i]} = ${REDUCTIONS[op].combine(totals[i], value)};`),
+  const [axes, outer] = [range(extents.length), range(extents.length - 1)];
+  const outputs = ["1", ...axes.flatMap((axis) => (reduced[axis] ? [] : `n${axis}`))].join(" * ");
+  const lines = [
+    ...range(loop.buffers).map((i) => `const b${i} = buffers[${i}];`),
+    ...axes.map((axis) => `const n${axis} = parameters[${axis}];`),
+    ...cursors.flatMap(({ strides }, c) => {
+      const at = cursorParameter(loop, c);
+      const used = axes.filter((axis) => strides[axis] !== 0);
+      return [
+        `const o${c} = parameters[${at}];`,
+        ...used.map((axis) => `const s${c}_${axis} = parameters[${at + 1 + axis}];`),
+      ];
+    }),
+    ...accumulators.map(({ op, buffer }) => `b${buffer}.fill(${printNumber(REDUCTIONS[op].start)}, 0, ${outputs});`),
+    ...outer.map((axis) => `for (let i${axis} = 0; i${axis} < n${axis}; i${axis}++)`),
+    "{",
+    ...cursors.map(({ strides }, c) => {
+      const terms = outer.flatMap((axis) => (strides[axis] === 0 ? [] : `Math.imul(i${axis}, s${c}_${axis})`));
+      return `let p${c} = (${[`o${c}`, ...terms].join(" + ")}) | 0;`;
+    }),
+    ...printInnermost(loop),
     "}",
-  );
-  if (reduced[inner]) lines.push(...cells.map((cell, i) => `${cell} = ${totals[i]};`));
-  return `return function loop(buffers, parameters) {\n${lines.join("\n")}\n${"}".repeat(inner + 1)}`;
+  ];
+  const code = lines
+    .join("\n")
+    .replaceAll("REAL ", "const ")
+    .replace(/INDEX\((.*)\)\]/g, "$1 | 0]");
+  return `return function loop(buffers, parameters) {\n${code}\n}`;
 }
 
 const compiled = new Map<string, CompiledLoop>();

@@ -62,6 +62,7 @@ export function printKernel(loop: Loop): CudaKernel {
     `for (unsigned term = lane; term < ${count(folded)}; term += ${lanes}) {`,
     ...counters(folded, "term"),
     ...positions,
+    ...loop.loads.map(({ statement }) => statement),
     loop.body,
     ...fold((i) => accumulators[i].value),
     "}",

@@ -230,6 +230,12 @@ export class Approx implements Numeric<Approx> {
     return this.moved((x, collapse) => x.reshape(collapse([outer * inner, ...rest])));
   }
 
+  /** The reverse: cuts the first axis into `count` equal parts. */
+  splitRows(count: number): Approx {
+    const [rows, ...rest] = this.shape;
+    return this.moved((x, collapse) => x.reshape(collapse([count, rows / count, ...rest])));
+  }
+
   /** A repeated axis has extent 1, so it is not pooled. */
   expand(shape: Shape): Approx {
     return new Approx(this.value.expand(broadcastShapes(this.shape, shape)), this.error, this.pooled, this.size);

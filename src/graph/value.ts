@@ -34,7 +34,7 @@ export function move({ type, host, symbol }: Value, rearrange: (host: Host) => H
     host: host && rearrange(host),
     symbol: symbol && { node: symbol.node, index: rearrange(symbol.index) },
   };
-  return { type, shape: (moved.host ?? (moved.symbol?.index as Host)).shape, ...moved };
+  return { type, shape: ((moved.host ?? moved.symbol?.index) as Host).shape, ...moved };
 }
 
 export const reshaped = (value: Value, shape: Shape): Value => move(value, (host) => reshape(host, shape));

@@ -34,11 +34,7 @@ export function activationRule(
   if (curvature) {
     // |eⱼ| ≤ kⱼδⱼ² ≤ gapⱼ gives Σ eⱼ²/gapⱼ ≤ Σ kⱼδⱼ², a quadratic form in x's deviation. Over E(S) it is at most the
     // largest eigenvalue of S · up · diag(k) · upᵀ: the units cannot all be at their extremes at once.
-    const form = Approx.einsum(
-      "iAB,iBC->iAC",
-      x.deviation.enclosure().approx(),
-      sandwich(up, curvature, transposed(up)),
-    );
+    const form = Approx.einsum("iAB,iBC->iAC", x.deviation.enclosure().matrix, sandwich(up, curvature, transposed(up)));
     spread = Approx.of(arrange(topEigenvalue(form), "iyz", "iy"))
       .mul(gap)
       .upper();
@@ -46,7 +42,7 @@ export function activationRule(
     // A box is a sum of segments, each weighed by how far it reaches after `down`.
     spread = mixFactors(gap, down ? arrange(down.norm(-1), "fz", "zf") : Tensor.of(1).expand([1, gap.shape[1]]), -1);
   }
-  const fresh = down ? Ellipsoid.around(sandwich(transposed(down), spread, down)) : Ellipsoid.diagonal(spread);
+  const fresh = down ? new Ellipsoid(sandwich(transposed(down), spread, down)) : Ellipsoid.diagonal(spread);
   const jacobian = up || down ? RowMap.dense(sandwich(up, slope, down)) : RowMap.diagonal(slope);
   const centre = project(INTERVALS, constant, value, args.down);
   return Zonotope.of(centre, x.deviation.through(jacobian, width).plus(Deviation.fresh(fresh)));

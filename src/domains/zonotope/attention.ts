@@ -94,7 +94,7 @@ function ownJacobian(at: Centre): Approx {
  * u = Pⱼsⱼcⱼ and yₕ = qₕ·δkₕ. `others` encloses the sum of these, from the covariances of δv and δk, in O(n²d²).
  */
 function throughRemainder(at: Centre, remainder: Ellipsoid): FirstOrder & { others: Ellipsoid } {
-  const pushed = (set: Ellipsoid, weight: Approx): Approx => Approx.einsum("jCD,DgA->jCgA", set.approx(), weight);
+  const pushed = (set: Ellipsoid, weight: Approx): Approx => Approx.einsum("jCD,DgA->jCgA", set.matrix, weight);
   const [pushedKey, pushedValue] = [pushed(remainder, at.key), pushed(remainder, at.value)];
   const qq = Approx.einsum("ChB,iChA->hiBA", at.query, pushed(remainder.rows(at.queries), at.query));
   const [kk, vk, vv] = [
@@ -110,7 +110,7 @@ function throughRemainder(at: Centre, remainder: Ellipsoid): FirstOrder & { othe
   // Centring makes key j count 1 − Pⱼ times, and each other key l count Pₗ times.
   const fromKey = Approx.of(at.scale.mul(keyRadius).magnitude());
   const scores = fromKey.mul(at.weights.mul(-2).add(1)).add(at.weights.mul(fromKey).sum(-1)).add(fromQuery).magnitude();
-  const sets = [qq, kk.arrange("jhbha->hjba"), vv.arrange("jhbha->hjba")].map(Ellipsoid.around);
+  const sets = [qq, kk.arrange("jhbha->hjba"), vv.arrange("jhbha->hjba")].map((matrix) => new Ellipsoid(matrix));
 
   const alpha = at.weights.mul(ownKeys(at).neg().add(1));
   const u = at.offsets.mul(alpha.mul(at.scale).arrange("hij->hijz"));
@@ -126,16 +126,16 @@ function throughRemainder(at: Centre, remainder: Ellipsoid): FirstOrder & { othe
     .add(Approx.einsum("hijB,ijhg->ijhBg", u, yy.mul(arrange(factors, "zij", "ijzy"))));
   const covariance = values.add(Approx.einsum("ijhBg,gijA->ihBgA", mixed, u));
   const [rows, heads, size] = covariance.shape;
-  return { scores, sets, others: Ellipsoid.around(covariance.reshape([rows, heads * size, heads * size])) };
+  return { scores, sets, others: Ellipsoid.settled(covariance.reshape([rows, heads * size, heads * size])) };
 }
 
 /** |δq·δk| is at most the square root of the top eigenvalue of Q·K, which both of these bound. */
 function bilinearScores(queries: Ellipsoid, keys: Ellipsoid): Tensor {
-  const [topQuery, topKey] = [queries, keys].map((set) => topEigenvalue(set.approx()));
+  const [topQuery, topKey] = [queries, keys].map((set) => topEigenvalue(set.matrix));
   const product = Approx.of(arrange(topQuery, "hiyz", "hiy"))
     .mul(arrange(topKey, "hjyz", "hyj"))
     .root();
-  return product.min(Approx.einsum("hiAB,hjAB->hij", queries.approx(), keys.approx()).root());
+  return product.min(Approx.einsum("hiAB,hjAB->hij", queries.matrix, keys.matrix).root());
 }
 
 /** Each head's contract: beyond first order, its output lies in `set`, [h, i], around `shift`, [h, i, b]. */
@@ -147,7 +147,7 @@ function contracts(at: Centre, parts: readonly FirstOrder[]): { shift: Approx; s
   const { shift, spread, change } = softmaxRemainder(at.weights, radius);
   // As Σ Pⱼcⱼ = 0, the bilinear term needs no centring where it multiplies cⱼ.
   const ofWeights = spanOf(spread.add(at.weights.mul(bilinear)).magnitude(), at.offsets);
-  const set = Ellipsoid.sum([ofWeights, mixSets(change, values.approx())].map(Ellipsoid.around));
+  const set = Ellipsoid.sum([ofWeights, mixSets(change, values.matrix)].map((matrix) => new Ellipsoid(matrix)));
   return { shift: Approx.einsum("hij,hijb->hib", shift, at.offsets), set };
 }
 
@@ -155,18 +155,18 @@ function contracts(at: Centre, parts: readonly FirstOrder[]): { shift: Approx; s
 function compose(heads: Ellipsoid, others: Ellipsoid, out: Approx | undefined): Ellipsoid {
   const [count, rows, size] = heads.matrix.shape;
   const metric = out ? einsum("ad,bd->ab", out.value, out.value) : Tensor.eye(count * size);
-  const headSizes = einsum("hiab,hahb->hi", heads.matrix, metric.reshape([count, size, count, size]))
+  const headSizes = einsum("hiab,hahb->hi", heads.matrix.value, metric.reshape([count, size, count, size]))
     .abs()
     .apply("sqrt");
-  const weighted = heads.approx().mul(arrange(mergeFactors(headSizes, 0), "hi", "hiyz"));
+  const weighted = heads.matrix.mul(arrange(mergeFactors(headSizes, 0), "hi", "hiyz"));
   const blocks = Approx.einsum("hiAB,hg->ihAgB", weighted, Tensor.eye(count)).reshape([
     rows,
     count * size,
     count * size,
   ]);
-  const sizes = [headSizes.sum(0), einsum("iab,ab->i", others.matrix, metric).abs().apply("sqrt")];
+  const sizes = [headSizes.sum(0), einsum("iab,ab->i", others.matrix.value, metric).abs().apply("sqrt")];
   return Ellipsoid.sum(
-    [Ellipsoid.around(blocks), others],
+    [new Ellipsoid(blocks), others],
     sizes.map((own) => own.reshape([rows, 1, 1])),
   );
 }

@@ -2,11 +2,10 @@
 //
 // A linear map sends E(Q) to E(MᵀQM). By Cauchy–Schwarz, a sum of sets E(Qᵢ) lies in E(Σ cᵢQᵢ) if Σ 1/cᵢ ≤ 1.
 
-import { arrange } from "../../../kernels/einsum.js";
 import { range, type Shape } from "../../../kernels/shape.js";
 import { Tensor } from "../../../kernels/tensor.js";
 import { Approx, FLOOR } from "../approx.js";
-import { roundUp } from "../rounding.js";
+import { countAlong, normAlong, roundUp } from "../rounding.js";
 import { ROUNDOFF } from "../roundoff.js";
 
 /** No merge weight falls below this share of the largest, as its reciprocal multiplies rounding errors. */
@@ -26,7 +25,7 @@ export function asWeights(sizes: Tensor, axis: number): Tensor {
 /** Factors cᵢ with Σ 1/cᵢ ≤ 1 along `axis`. For sets whose traces are `sizes` squared, they minimise the trace. */
 export function mergeFactors(sizes: Tensor, axis: number): Tensor {
   const weights = asWeights(sizes, axis);
-  return Approx.of(weights).sum(axis).div(weights).upper();
+  return roundUp(weights.sum(axis).div(weights), countAlong(weights.shape, [axis]) + 2);
 }
 
 /** The factors fᵢ that put Σ tᵢxᵢ in E(Σ fᵢQᵢ), for |tᵢ| ≤ `reach` and xᵢ in E(Qᵢ): with wᵢ = reachᵢ·sizeᵢ, reachᵢ²·Σw/wᵢ. */
@@ -35,13 +34,16 @@ export function mixFactors(reach: Tensor, sizes: Tensor, axis: number): Tensor {
   return Approx.of(reach).mul(weights).sum(axis).mul(reach).div(weights).upper();
 }
 
+/** An estimate of the square root of the trace of matrices [..., k, k]: [..., 1, 1]. */
+function rootTrace({ value }: Approx): Tensor {
+  const diagonal = value.diagonal();
+  return diagonal.abs().sum(-1).apply("sqrt").reshape(diagonal.shape.with(-1, 1).concat(1));
+}
+
 /** An upper bound on the largest eigenvalue of matrices whose eigenvalues are real and not negative: [..., 1, 1]. */
 export function topEigenvalue(matrix: Approx): Tensor {
   const b = batchLabels(matrix);
-  const scale = arrange(matrix.value, `${b}aa`, `${b}az`)
-    .abs()
-    .sum(-2)
-    .add(FLOOR ** 2);
+  const scale = matrix.norm(-1, -2);
   let power = matrix.pool(-1, -2).div(scale);
   for (let i = 0; i < SQUARINGS; i++) power = Approx.einsum(`${b}AB,${b}BC->${b}AC`, power, power);
   const trace = Approx.einsum(`${b}AB,${b}BA->${b}`, power, power).arrange(`${b}->${b}yz`);
@@ -50,89 +52,91 @@ export function topEigenvalue(matrix: Approx): Tensor {
 }
 
 export class Ellipsoid {
+  /** Encloses a symmetric, positive semidefinite matrix, [..., k, k]. */
+  readonly matrix: Approx;
   private readonly selections = new Map<string, Ellipsoid>();
 
-  /** `matrix` is [..., k, k], exact and exactly symmetric. `trace`, [..., 1, 1], is an upper bound. */
-  private constructor(
-    readonly matrix: Tensor,
-    readonly trace: Tensor,
-  ) {}
-
-  /**
-   * Contains E(T), where `matrix` encloses a matrix whose symmetric part T is positive semidefinite. The computed
-   * matrix differs from T by at most its error in the spectral norm, so adding that to the diagonal dominates T.
-   */
-  static around(matrix: Approx): Ellipsoid {
-    const { value } = matrix;
-    const b = batchLabels(matrix);
-    const diagonal = roundUp(arrange(value, `${b}aa`, `${b}az`).abs().sum(-2), value.shape[b.length] + 4);
-    return Ellipsoid.shifted(matrix, value.add(value.transpose()).mul(0.5), diagonal);
+  constructor(matrix: Approx) {
+    this.matrix = matrix.pool(-1, -2);
   }
 
-  /** `symmetric` is the computed value or its symmetric part, and `trace` bounds the computed value's trace. */
-  private static shifted(matrix: Approx, symmetric: Tensor, trace: Tensor): Ellipsoid {
-    const width = symmetric.shape[symmetric.shape.length - 1];
-    const rounding = matrix.norm(-1, -2).mul(4 * ROUNDOFF);
+  /**
+   * An ellipsoid with an exact matrix that contains E(T), where `matrix` encloses any matrix whose symmetric part is T.
+   * The computed symmetric part is within the error of T in the spectral norm, so with that on its diagonal it
+   * dominates T. Settling between two maps keeps the second from multiplying the first one's error by its norm.
+   */
+  static settled(matrix: Approx): Ellipsoid {
+    const { value } = matrix;
+    const width = value.shape[value.shape.length - 1];
+    const size = matrix.norm(-1, -2);
+    const rounding = size.mul(4 * ROUNDOFF);
     const shift = roundUp(matrix.errorAlong([-1, -2])?.add(rounding) ?? rounding);
-    return new Ellipsoid(symmetric.add(Tensor.eye(width).mul(shift)), roundUp(trace.add(shift.mul(width))));
+    const exact = value.add(value.transpose()).mul(0.5).add(Tensor.eye(width).mul(shift));
+    return new Ellipsoid(Approx.sized(exact, [-1, -2], roundUp(size.add(shift.mul(width)))));
   }
 
   /** E(diag(entries)), for entries [..., k] that are not negative. */
   static diagonal(entries: Tensor): Ellipsoid {
-    const width = entries.shape[entries.shape.length - 1];
     const column = entries.reshape([...entries.shape, 1]);
-    return new Ellipsoid(Tensor.eye(width).mul(column), roundUp(column.sum(-2), width));
+    const matrix = Tensor.eye(entries.shape[entries.shape.length - 1]).mul(column);
+    return new Ellipsoid(Approx.sized(matrix, [-1, -2], normAlong(column, [-2])));
   }
 
   /** The ℓ2 ball of radius [..., 1]. */
   static ball(radius: Tensor, width: number): Ellipsoid {
-    const square = roundUp(radius.apply("square")).reshape([...radius.shape, 1]);
-    return new Ellipsoid(Tensor.eye(width).mul(square), roundUp(square.mul(width)));
+    return Ellipsoid.diagonal(roundUp(radius.apply("square")).expand(radius.shape.with(-1, width)));
   }
 
   /** Contains the sum of the sets. `sizes` may replace the square roots of their traces, to weigh them otherwise. */
   static sum(parts: readonly Ellipsoid[], sizes = parts.map((part) => part.size())): Ellipsoid {
     if (parts.length === 1) return parts[0];
-    const weights = sizes.map((size) => size.add(FLOOR));
-    const total = weights.map(Approx.of).reduce((a, b) => a.add(b));
-    const factors = weights.map((weight) => total.div(weight).upper());
-    // Equal operations on equal entries keep the sum exactly symmetric.
-    const matrix = parts.map((part, i) => part.approx().mul(factors[i])).reduce((a, b) => a.add(b));
-    const trace = parts.map((part, i) => part.trace.mul(factors[i])).reduce((a, b) => a.add(b));
-    return Ellipsoid.shifted(matrix, matrix.value, roundUp(trace, 4 * parts.length));
+    // A set that is all rounding error needs a weight too.
+    const weights = parts.map(({ matrix, width }, i) => {
+      const error = matrix.errorAlong([-1, -2])?.mul(width).apply("sqrt");
+      return (error ? sizes[i].add(error) : sizes[i]).add(FLOOR);
+    });
+    const total = weights.reduce((a, b) => a.add(b));
+    const terms = parts.map(({ matrix }, i) => matrix.mul(roundUp(total.div(weights[i]), parts.length + 2)));
+    return new Ellipsoid(terms.reduce((a, b) => a.add(b)));
   }
 
   get width(): number {
     return this.matrix.shape[this.matrix.shape.length - 1];
   }
 
-  /** The Frobenius norm of a positive semidefinite matrix is at most its trace. */
-  approx(): Approx {
-    return Approx.sized(this.matrix, [-1, -2], this.trace);
+  /** An estimate of the square root of the trace, for weights: [..., 1, 1]. */
+  size(): Tensor {
+    return rootTrace(this.matrix);
   }
 
-  /** An upper bound on the length of its points: [..., 1, 1]. */
-  size(): Tensor {
-    return Approx.of(this.trace).root();
+  /** An upper bound on the length of its points, as no eigenvalue passes the Frobenius norm: [..., 1, 1]. */
+  radius(): Tensor {
+    return Approx.of(this.matrix.norm(-1, -2)).root();
   }
 
   /** The largest value of each coordinate: [..., k]. */
   extents(): Tensor {
     const b = batchLabels(this.matrix);
-    return Approx.of(arrange(this.matrix, `${b}aa`, `${b}a`)).root();
+    return this.matrix.arrange(`${b}aa->${b}a`).root();
   }
 
   /** Its image under x ↦ x · map, for a map [..., k, d]. */
   image(map: Approx): Ellipsoid {
     const b = batchLabels(this.matrix);
-    const half = Approx.einsum(`${b}AB,${b}BD->${b}AD`, this.approx(), map);
-    return Ellipsoid.around(Approx.einsum(`${b}AC,${b}AD->${b}CD`, map, half));
+    const half = Approx.einsum(`${b}AB,${b}BD->${b}AD`, this.matrix, map);
+    return new Ellipsoid(Approx.einsum(`${b}AC,${b}AD->${b}CD`, map, half));
+  }
+
+  /** Its image under x ↦ x ∘ scale, for a scale [..., 1, k]. */
+  scaled(scale: Approx): Ellipsoid {
+    const b = batchLabels(scale);
+    return new Ellipsoid(this.matrix.mul(scale).mul(scale.arrange(`${b}zk->${b}kz`)));
   }
 
   /** The same rows always give the same object, so that two selections are known to stand for one variable. */
   rows(list: readonly number[]): Ellipsoid {
     if (list.length === this.matrix.shape[0] && list.every((row, i) => row === i)) return this;
-    const selection = this.selections.get(`${list}`) ?? new Ellipsoid(this.matrix.rows(list), this.trace.rows(list));
+    const selection = this.selections.get(`${list}`) ?? new Ellipsoid(this.matrix.rows(list));
     this.selections.set(`${list}`, selection);
     return selection;
   }

@@ -57,6 +57,6 @@ export class Symbols {
       const factors = mergeFactors(sizes, -3).expand([...lead, this.groups, each, 1]);
       weighted = generators.pool(-1, -2).mul(factors.reshape([...lead, this.count, 1]));
     }
-    return Ellipsoid.around(Approx.einsum(`${b}EA,${b}EB->${b}AB`, weighted, generators));
+    return new Ellipsoid(Approx.einsum(`${b}EA,${b}EB->${b}AB`, weighted, generators));
   }
 }

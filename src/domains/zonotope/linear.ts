@@ -39,11 +39,7 @@ function takeRemainder(node: Node<"take">, remainder: Ellipsoid): Ellipsoid {
           .map((at) => Math.floor(at / from)),
       ).size,
   );
-  return Ellipsoid.around(
-    Approx.of(entries)
-      .pool(-1, -2)
-      .mul(Tensor.data(Float64Array.from(groups), [rows, 1, 1])),
-  );
+  return new Ellipsoid(entries.mul(Tensor.data(Float64Array.from(groups), [rows, 1, 1])));
 }
 
 export function takeRule(node: Node<"take">, { centre, deviation }: Zonotope): Zonotope {
@@ -65,7 +61,7 @@ export function takeRule(node: Node<"take">, { centre, deviation }: Zonotope): Z
 /** (a + α)(b + β) = ab + αb + aβ + αβ. If α is in E(A) and β in E(B), then α∘β is in E(A∘B). */
 export function productRule(a: Zonotope, b: Zonotope): Zonotope {
   const [centreA, centreB] = [Approx.of(a.centre), Approx.of(b.centre)];
-  const second = Ellipsoid.around(a.deviation.enclosure().approx().mul(b.deviation.enclosure().matrix));
+  const second = new Ellipsoid(a.deviation.enclosure().matrix.mul(b.deviation.enclosure().matrix));
   const first = a.deviation.through(RowMap.diagonal(centreB)).plus(b.deviation.through(RowMap.diagonal(centreA)));
   return Zonotope.of(centreA.mul(centreB), first.plus(Deviation.fresh(second)));
 }
@@ -92,11 +88,11 @@ export function matmulRule(
   }
   if (b instanceof Zonotope) {
     const mixed = (reach: Tensor, { matrix }: Ellipsoid): Deviation => {
-      const sets = mixSets(reach.reshape(left.shape), Approx.of(matrix.reshape([batch, depth, width, width])));
-      return Deviation.fresh(Ellipsoid.around(sets.mergeRows()));
+      const sets = mixSets(reach.reshape(left.shape), matrix.splitRows(batch));
+      return Deviation.fresh(new Ellipsoid(sets.mergeRows()));
     };
-    const linear = b.deviation.mapGenerators(({ value }) => {
-      return Approx.einsum("pij,pjED->piED", left, value.reshape([batch, depth, ...value.shape.slice(1)])).mergeRows();
+    const linear = b.deviation.mapGenerators((vectors) => {
+      return Approx.einsum("pij,pjED->piED", left, vectors.splitRows(batch)).mergeRows();
     });
     deviation = deviation.plus(linear).plus(mixed(left.magnitude(), b.deviation.remainder()));
     if (a instanceof Zonotope) deviation = deviation.plus(mixed(a.deviation.extents(), b.deviation.enclosure()));

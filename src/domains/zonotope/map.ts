@@ -3,7 +3,7 @@
 import { Tensor } from "../../../kernels/tensor.js";
 import { Approx } from "../approx.js";
 import { roundUp } from "../rounding.js";
-import { Ellipsoid } from "./ellipsoid.js";
+import type { Ellipsoid } from "./ellipsoid.js";
 
 /** x ↦ x · matrix, for a matrix [rows or 1, k, d], or x ↦ x ∘ scale, for a scale [rows or 1, 1, d or 1]. */
 export class RowMap {
@@ -61,10 +61,9 @@ export class RowMap {
    */
   image(source: Ellipsoid): { set: Ellipsoid; slack?: Tensor } {
     if (this === RowMap.IDENTITY) return { set: source };
-    if (this.isDiagonal)
-      return { set: Ellipsoid.around(source.approx().mul(this.entries).mul(this.entries.arrange("izk->ikz"))) };
+    if (this.isDiagonal) return { set: source.scaled(this.entries) };
     const error = this.entries.errorAlong([-1, -2]);
     const computed = Approx.sized(this.entries.value, [-1, -2], this.entries.norm(-1, -2));
-    return { set: source.image(computed), slack: error && roundUp(error.mul(source.size())) };
+    return { set: source.image(computed), slack: error && roundUp(error.mul(source.radius())) };
   }
 }

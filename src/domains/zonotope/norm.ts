@@ -16,11 +16,11 @@ import { RowMap } from "./map.js";
 import { Deviation, Zonotope } from "./zonotope.js";
 
 /** C·S·C for the centring matrix C: with m the row means of S less half their mean, it is S − m·1ᵀ − 1·mᵀ. */
-function centredCovariance(set: Ellipsoid): Approx {
-  const sums = Approx.einsum("iaB,B->ia", set.matrix, Tensor.of(1).expand([set.width]).copy());
+function centredSet(set: Ellipsoid): Ellipsoid {
+  const sums = Approx.einsum("iAB,B->iA", set.matrix, Tensor.of(1).expand([set.width]).copy());
   const means = sums.div(set.width);
   const m = means.sub(meanOf(means, INTERVALS).mul(0.5));
-  return set.approx().sub(m.arrange("ia->iaz")).sub(m.arrange("ib->izb"));
+  return new Ellipsoid(set.matrix.sub(m.arrange("ia->iaz")).sub(m.arrange("ib->izb")));
 }
 
 export function normRule(
@@ -32,10 +32,10 @@ export function normRule(
   const y = centred ? centre.sub(meanOf(centre, INTERVALS)) : centre;
   const inverse = y.apply("square").sum(-1).add(Approx.of(epsilon).mul(width)).apply("recip");
   const enclosure = x.deviation.enclosure();
-  const covariance = centred ? centredCovariance(enclosure) : enclosure.approx();
+  const set = centred ? centredSet(enclosure) : enclosure;
 
   const a = inverse.mul(x.deviation.extents(y.arrange("id->idz"))).upper();
-  const b = inverse.mul(arrange(topEigenvalue(covariance), "iyz", "iy")).upper();
+  const b = inverse.mul(arrange(topEigenvalue(set.matrix), "iyz", "iy")).upper();
   // Past a = 1 the row could reach 0. The square root makes that NaN.
   const growth = Approx.of(a).div(Approx.of(1).sub(a).apply("sqrt").apply("square"));
   const shrinkage = Approx.of(a).mul(2).add(b).add(1).apply("sqrt").apply("recip").neg().add(1);
@@ -52,8 +52,8 @@ export function normRule(
   const along = normal.mul(eta.sub(eta.value).magnitude());
   const stretch = gain.mul(growth.upper().max(shrinkage.upper()));
   const fresh = Ellipsoid.sum([
-    Ellipsoid.around(Approx.einsum("iA,iB->iAB", along, along)),
-    Ellipsoid.around(covariance.mul(stretch.arrange("ia->iaz")).mul(stretch.arrange("ib->izb"))),
+    new Ellipsoid(Approx.einsum("iA,iB->iAB", along, along)),
+    set.scaled(stretch.arrange("ia->iza")),
   ]);
   const deviation = x.deviation.through(RowMap.dense(jacobian)).plus(Deviation.fresh(fresh));
   return Zonotope.of(normal.mul(Approx.of(eta.value).add(1)), deviation);

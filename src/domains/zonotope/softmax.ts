@@ -59,5 +59,5 @@ export function softmaxRule(
   const span = spanOf(spread.magnitude().reshape([1, rows, width]), vectors.arrange("ija->zija")).mergeRows();
   const jacobian = RowMap.dense(vectors.mul(weights.arrange("ij->ijz")));
   const centre = weights.add(Approx.einsum("ij,ija->ia", shift, vectors));
-  return Zonotope.of(centre, scores.through(jacobian).plus(Deviation.fresh(Ellipsoid.around(span))));
+  return Zonotope.of(centre, scores.through(jacobian).plus(Deviation.fresh(new Ellipsoid(span))));
 }

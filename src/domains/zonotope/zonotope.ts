@@ -110,7 +110,9 @@ export class Deviation {
     const slack =
       sumOf(this.slack, ...images.map((image) => image.slack)) ?? (images.length === 0 ? Tensor.of(0) : undefined);
     const ball = slack ? [Ellipsoid.ball(slack.expand([rows, 1, 1]).reshape([rows, 1]), width)] : [];
-    this.merged = Ellipsoid.sum([...images.map((image) => image.set), ...ball]);
+    const parts = [...images.map((image) => image.set), ...ball];
+    const isSource = parts.length === 1 && this.terms.has(parts[0]);
+    this.merged = isSource ? parts[0] : Ellipsoid.settled(Ellipsoid.sum(parts).matrix);
     return this.merged;
   }
 
@@ -133,7 +135,7 @@ export class Deviation {
     const remainder = this.remainder();
     if (!directions)
       return sumOf(generators?.symbols.support(generators.vectors.arrange("ied->ide")), remainder.extents()) as Tensor;
-    const pushed = Approx.einsum("iAB,iBf->iAf", remainder.approx(), directions);
+    const pushed = Approx.einsum("iAB,iBf->iAf", remainder.matrix, directions);
     const linear = generators?.symbols.support(Approx.einsum("iED,iDf->ifE", generators.vectors, directions));
     return sumOf(linear, Approx.einsum("iAf,iAf->if", pushed, directions).root()) as Tensor;
   }

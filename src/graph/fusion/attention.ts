@@ -105,9 +105,9 @@ function asProjection(builder: Builder, node: Node, order: Int32Array, tokens: n
 export function fuseAttention(node: Node, builder: Builder): Node | undefined {
   if (node.op !== "matmul" || !node.args.b.varies) return undefined;
   const { a: weights, b: values } = node.args;
-  const scores = weights.op === "softmax" && weights.args.x;
+  const scores = weights.op === "softmax" ? weights.args.x : weights;
   if (
-    !scores ||
+    weights.op !== "softmax" ||
     scores.op !== "matmul" ||
     scores.batch !== node.batch ||
     !scores.args.a.varies ||
