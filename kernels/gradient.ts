@@ -68,11 +68,8 @@ function adjoints(source: Source, dy: Tensor): Tensor[] {
       return [einsum(`${c},${b}->${a}`, dy, args[1]), einsum(`${a},${c}->${b}`, args[0], dy)];
     }
     case "gather": {
-      const [table, index] = args;
-      const origin = index.source.operation;
-      if (origin.kind !== "data") throw new Error("a gather has a gradient only at positions known in advance");
-      const positions = positionsOf(index).map((at) => origin.values[at]);
-      return [scatter(dy, positions, sizeOf(table.shape)).reshape(table.shape)];
+      if (!operation.positions) throw new Error("a gather has a gradient only at positions known in advance");
+      return [scatter(dy, operation.positions(), sizeOf(args[0].shape)).reshape(args[0].shape)];
     }
     default:
       return [];

@@ -112,10 +112,8 @@ export function lowerLoop(group: Group): { loop: Loop; operands: Source[] } {
       accumulators.push({ op: operation.op, value, buffer: bufferOf(member), cursor: cursorOf(layout, args[0].shape) });
       continue;
     }
-    const expression =
-      operation.kind === "map"
-        ? PRIMITIVES[operation.op](...(args.map(read) as [string, string]))
-        : `b${bufferOf(args[0].source)}[INDEX(${read(args[1])})]`;
+    const [a, b] = operation.kind === "map" ? args.map(read) : [`b${bufferOf(args[0].source)}`, read(args[1])];
+    const expression = operation.kind === "map" ? PRIMITIVES[operation.op](a, b) : `${a}[INDEX(${b})] + (${b} - ${b})`;
     lines.push(define(member, expression));
     if (group.stored.has(member)) lines.push(`b${bufferOf(member)}[p${cursorOf(layout)}] = ${names.get(member)};`);
   }

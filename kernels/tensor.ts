@@ -6,6 +6,7 @@ import {
   broadcastStrides,
   isRowMajor,
   type Layout,
+  positionsOf,
   range,
   reshapeStrides,
   rowMajor,
@@ -21,8 +22,8 @@ export type Operation =
   | { kind: "input"; name: string }
   | { kind: "literal"; value: number }
   | { kind: "map"; op: Primitive }
-  /** Reads its first argument, a whole buffer, at the positions that its second holds. */
-  | { kind: "gather" }
+  /** Reads its first argument, a whole buffer, at the positions that its second holds. A gradient needs them on the host. */
+  | { kind: "gather"; positions?: () => ArrayLike<number> }
   | { kind: "reduce"; op: Reduction; axes: Shape }
   /** A product that one batched GEMM computes; `labels` name the axes of both arguments and of the result. */
   | { kind: "contract"; labels: readonly [string, string, string] };
@@ -114,11 +115,11 @@ export class Tensor implements Layout, Field<Tensor> {
     return this.permute([...range(rank - 2), rank - 1, rank - 2]);
   }
 
-  /** Of the last two axes. It is computed from the operands' diagonals, so it does not force the whole into memory. */
-  diagonal(): Tensor {
+  /** Of the last two axes. It is computed from the operands' diagonals, `depth` deep, so the whole need not be stored. */
+  diagonal(depth = 8): Tensor {
     const { operation, args, shape } = this.source;
-    if (operation.kind === "map" && this.isWhole && sameShape(shape, this.shape)) {
-      const [first, second] = args.map((arg) => arg.diagonal());
+    if (depth > 0 && operation.kind === "map" && shape.at(-1) !== 1 && this.isWhole && sameShape(shape, this.shape)) {
+      const [first, second] = args.map((arg) => arg.diagonal(depth - 1));
       return first.map(operation.op, second);
     }
     const [down, across] = this.strides.slice(-2);
@@ -127,7 +128,10 @@ export class Tensor implements Layout, Field<Tensor> {
 
   /** The elements at the flat, row-major positions that `index` holds. */
   gather(index: Tensor): Tensor {
-    return Tensor.from({ kind: "gather" }, [this.whole(), index], index.shape);
+    const { operation } = index.source;
+    const positions =
+      operation.kind === "data" ? () => positionsOf(index).map((at) => operation.values[at]) : undefined;
+    return Tensor.from({ kind: "gather", positions }, [this.whole(), index], index.shape);
   }
 
   /** The listed slices of the first axis. */
@@ -138,14 +142,24 @@ export class Tensor implements Layout, Field<Tensor> {
       const [stride, ...strides] = this.strides;
       return this.view([list.length, ...rest], [stride * step, ...strides], this.offset + stride * list[0]);
     }
-    let index = Tensor.data(Float64Array.from(list));
-    for (const extent of rest) {
-      index = index
-        .reshape([...index.shape, 1])
-        .mul(extent)
-        .add(Tensor.data(Float64Array.from(range(extent))));
-    }
-    return this.gather(index);
+    const length = sizeOf(rest);
+    const starts = Tensor.data(
+      Float64Array.from(list, (row) => row * length),
+      [list.length, 1],
+    );
+    const [inner = 1] = rest.slice(-1);
+    // Two short tables stand in for one as long as a row.
+    const counter = (count: number, step: number): Tensor =>
+      Tensor.data(Float64Array.from(range(count), (i) => i * step));
+    const index = starts
+      .add(counter(length / inner, inner))
+      .reshape([list.length, length / inner, 1])
+      .add(counter(inner, 1));
+    const positions = (): number[] => Array.from(list).flatMap((row) => range(length).map((i) => row * length + i));
+    return Tensor.from({ kind: "gather", positions }, [this.whole(), index], index.shape).reshape([
+      list.length,
+      ...rest,
+    ]);
   }
 
   private map(op: Primitive, other?: Tensor | number): Tensor {

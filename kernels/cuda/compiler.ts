@@ -48,12 +48,12 @@ export class Compiler {
     }
   }
 
-  compile(kernels: readonly CudaKernel[]): Module {
+  async compile(kernels: readonly CudaKernel[]): Promise<Module> {
     const { nvrtc, options } = this;
     const source = kernels.map((kernel) => kernel.source).join("");
     const program = result64((out) => nvrtc.nvrtcCreateProgram(out, source, "loops.cu", 0, null, null));
     try {
-      nvrtc.nvrtcCompileProgram(program, options.length, options);
+      await nvrtc.nvrtcCompileProgram.offThread(program, options.length, options);
       const cubin = Buffer.alloc(Number(result64((out) => nvrtc.nvrtcGetCUBINSize(program, out))));
       nvrtc.nvrtcGetCUBIN(program, cubin);
       const module = { names: kernels.map(({ name }) => name), cubin };

@@ -26,8 +26,10 @@ const CAPTURE_THREAD_LOCAL = 1;
 const BLOCK_THREADS = 256;
 const WORKSPACE_BYTES = 32 << 20;
 const ARGUMENT_BYTES = 4096;
-/** One call into NVRTC has a fixed cost, and holds up the event loop while it lasts. */
+/** One call into NVRTC has a fixed cost, and cannot be interrupted. */
 const KERNELS_PER_MODULE = 16;
+/** The size of Node's thread pool. */
+const COMPILER_THREADS = 4;
 /** How long to poll without sleeping. A timer's granularity would add a millisecond to a short pass. */
 const SPIN_MILLISECONDS = 50;
 const [ONE, ZERO] = [Float64Array.of(1), Float64Array.of(0)];
@@ -145,11 +147,13 @@ export class CudaDevice extends Device<bigint> {
       else missing.set(kernel.name, kernel);
     }
     const queue = [...missing.values()];
-    while (queue.length > 0) {
-      signal?.throwIfAborted();
-      this.load(this.compiler.compile(queue.splice(0, KERNELS_PER_MODULE)));
-      await setImmediate();
-    }
+    const work = async (): Promise<void> => {
+      while (queue.length > 0) {
+        signal?.throwIfAborted();
+        this.load(await this.compiler.compile(queue.splice(0, KERNELS_PER_MODULE)));
+      }
+    };
+    await Promise.all(Array.from({ length: COMPILER_THREADS }, work));
   }
 
   runLoop(loop: Loop, operands: readonly bigint[]): void {
@@ -190,12 +194,18 @@ export class CudaDevice extends Device<bigint> {
   record(launch: () => void): Replay {
     const { driver, stream } = this;
     this.enter().cuStreamBeginCapture_v2(stream, CAPTURE_THREAD_LOCAL);
-    let graph: bigint;
+    const end = (): bigint => result64((out) => driver.cuStreamEndCapture(stream, out));
     try {
       launch();
-    } finally {
-      graph = result64((out) => driver.cuStreamEndCapture(stream, out));
+    } catch (error) {
+      try {
+        driver.cuGraphDestroy(end());
+      } catch {
+        // A failed launch spoils the capture, and is the error to report.
+      }
+      throw error;
     }
+    const graph = end();
     try {
       const executable = result64((out) => driver.cuGraphInstantiateWithFlags(out, graph, 0));
       return {

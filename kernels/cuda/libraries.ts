@@ -5,7 +5,7 @@
 import { existsSync } from "node:fs";
 import { delimiter, join } from "node:path";
 import { OutOfMemoryError, UnavailableError } from "../device.js";
-import { loadFirst } from "../native.js";
+import { callOffThread, loadFirst } from "../native.js";
 
 const DRIVER = {
   cuGetErrorName: "int, _Out_ const char **",
@@ -60,8 +60,13 @@ export class CudaError extends Error {
   override name = "CudaError";
 }
 
-/** Each function throws on a failure, and otherwise returns its status. */
-type Bound<Signatures> = Record<keyof Signatures, (...args: unknown[]) => number>;
+/** It throws on a failure, and otherwise returns its status. */
+interface Checked {
+  (...args: unknown[]): number;
+  offThread(...args: unknown[]): Promise<number>;
+}
+
+type Bound<Signatures> = Record<keyof Signatures, Checked>;
 export type Driver = Bound<typeof DRIVER>;
 export type Nvrtc = Bound<typeof NVRTC>;
 export type Cublas = Bound<typeof CUBLAS>;
@@ -89,18 +94,17 @@ function bind<Signatures extends Record<string, string>>(
     const calls = Object.fromEntries(
       Object.entries(signatures).map(([name, args]) => [name, library.func(`int ${name}(${args})`)]),
     );
-    const checked = Object.entries(calls).map(([name, call]) => [
-      name,
-      (...args: unknown[]): number => {
-        const status: number = call(...args);
-        if (status === 0 || (name === "cuStreamQuery" && status === NOT_READY)) return status;
-        if (name === "cuMemAlloc_v2" && status === OUT_OF_MEMORY)
-          throw new OutOfMemoryError("the GPU is out of memory");
-        const text = [null];
-        calls.cuGetErrorName?.(status, text);
-        throw new CudaError(`${name} failed with ${text[0] ?? `status ${status}`}`);
-      },
-    ]);
+    const check = (name: string, status: number): number => {
+      if (status === 0 || (name === "cuStreamQuery" && status === NOT_READY)) return status;
+      if (name === "cuMemAlloc_v2" && status === OUT_OF_MEMORY) throw new OutOfMemoryError("the GPU is out of memory");
+      const text = [null];
+      calls.cuGetErrorName?.(status, text);
+      throw new CudaError(`${name} failed with ${text[0] ?? `status ${status}`}`);
+    };
+    const checked = Object.entries(calls).map(([name, call]) => {
+      const offThread = async (...args: unknown[]): Promise<number> => check(name, await callOffThread(call, args));
+      return [name, Object.assign((...args: unknown[]) => check(name, call(...args)), { offThread })];
+    });
     return Object.fromEntries(checked) as Bound<Signatures>;
   });
   if (!bound) throw new UnavailableError(missing);

@@ -29,3 +29,9 @@ export function parseNorm(text: string): 1 | 2 | "inf" {
 }
 
 export const parseName = (text: string): string => text.trim().toLowerCase();
+
+export function parseFeed(text: string, earlier: Record<string, string> = {}): Record<string, string> {
+  const [, name, file] = /^([^=]+)=(.+)$/.exec(text) ?? [];
+  if (!name) throw new InvalidArgumentError("It must name an input and a file, such as attention_mask=mask.npy.");
+  return { ...earlier, [name]: file };
+}

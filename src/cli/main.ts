@@ -5,7 +5,7 @@ import { createRequire } from "node:module";
 import { Command, CommanderError } from "commander";
 import { InputError } from "../errors.js";
 import type { CertifyOptions, LoadOptions, RobustnessProperty } from "../index.js";
-import { parseName, parseNorm, parseNumber, parsePositions, parseWords } from "./arguments.js";
+import { parseFeed, parseName, parseNorm, parseNumber, parsePositions, parseWords } from "./arguments.js";
 import { describeDiagnosis, describeInspection, describeRobustness, printable } from "./print.js";
 import { ProgressLine } from "./progress.js";
 
@@ -22,8 +22,8 @@ function print<T>(result: T, json: boolean | undefined, describe: (result: T) =>
 }
 
 async function robustness(model: string, flags: Flags<RobustnessProperty & CertifyOptions>): Promise<void> {
-  const { json, text, input, positions, words, norm, eps, maxRadius, label, ...options } = flags;
-  const property = { kind: "robustness", text, input, positions, words, norm, eps, maxRadius, label } as const;
+  const { json, text, input, feed, positions, words, norm, eps, maxRadius, label, ...options } = flags;
+  const property = { kind: "robustness", text, input, feed, positions, words, norm, eps, maxRadius, label } as const;
   const [line, interrupt] = [new ProgressLine(process.stderr), new AbortController()];
   // Only once, so that a second Ctrl-C ends the process at once.
   process.once("SIGINT", () => interrupt.abort());
@@ -71,6 +71,7 @@ const modelCommand = (name: string, summary: string): Command =>
 modelCommand("robustness", "prove that the predicted class stays the same while word embeddings move within a ball")
   .option("--text <text>", "the input text")
   .option("--input <file>", "a .npy file of floats or of token ids, in place of --text")
+  .option("--feed <name=file>", "a .npy file for another of the model's inputs, such as its mask", parseFeed)
   .option("--eps <radius>", "the radius of each position's ball", parseNumber)
   .option("--max-radius", "find the largest radius proved and the smallest attacked, in place of --eps")
   .option("--norm <norm>", "1, 2 or inf (default: 2)", parseNorm)

@@ -9,12 +9,20 @@ export const printable = (text: string): string =>
 const table = (rows: readonly (readonly [string, string | false | undefined])[]): string[] =>
   rows.flatMap(([name, value]) => (value ? `  ${name.padEnd(11)} ${value}` : []));
 
+const LONGEST_LIST = 32;
+
 const short = (value: number): string => `${Number(value.toPrecision(5))}`;
 
 /** Rounded down, so that what is printed is proved too. */
 function atLeast(value: number): string {
   const nearest = Number(value.toPrecision(5));
   return short(nearest <= value ? nearest : nearest - 10 ** (Math.floor(Math.log10(Math.abs(value))) - 4));
+}
+
+function abridged(values: readonly (number | null)[]): string {
+  const shown = values.slice(0, LONGEST_LIST).map((value) => value ?? "-inf");
+  if (new Set(values).size === 1) return `${shown[0]} throughout`;
+  return shown.join(" ") + (values.length > LONGEST_LIST ? " ..." : "");
 }
 
 const className = ({ label, labelName }: { label?: number; labelName?: string }): string =>
@@ -61,6 +69,7 @@ export function describeRobustness(result: RobustnessResult): string {
     radius?.falsified === undefined ? "no attack succeeded" : `an attack succeeds at ${radius.falsified}`;
   const rows = table([
     ["tokens", marked?.join(" ")],
+    ...Object.entries(result.feed).map(([name, values]) => ["fed", `${name} = ${abridged(values)}`] as const),
     ["prediction", verdict === "unknown" && result.label !== undefined && className(result)],
     ["lead", margin.nominal !== undefined && `${worst}${short(margin.nominal)} unperturbed`],
     ["radius", radius && `${radius.certified} is proved; ${attacked}`],

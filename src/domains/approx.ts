@@ -17,6 +17,9 @@ export type Operand = Approx | Tensor | number;
 const total = (...terms: (Tensor | undefined)[]): Tensor =>
   terms.filter((term) => term !== undefined).reduce((a, b) => a.add(b));
 
+/** A share of a size that another factor will multiply, so it must not underflow first. */
+const share = (size: Tensor, fraction: number): Tensor => size.mul(fraction).add(TINY);
+
 const isPooledLabel = (label: string): boolean => label !== label.toLowerCase();
 
 /** The axes, counted from the end, that have upper-case labels. */
@@ -157,7 +160,7 @@ export class Approx implements Numeric<Approx> {
     const [a, b] = second.pooled.length > this.pooled.length ? [second, this] : [this, second];
     const largest = (x: Tensor): Tensor => x.reduce("max", a.pooled);
     const [size, top, errorB] = [a.sizeAlong(a.pooled), largest(b.value.abs()), b.error && largest(b.error)];
-    const error = total(a.error?.mul(total(top, errorB)), size.mul(total(errorB, top.mul(ROUNDOFF))));
+    const error = total(a.error?.mul(total(top, errorB)), size.mul(total(errorB, share(top, ROUNDOFF))));
     return new Approx(
       this.value.mul(second.value),
       roundUp(error),
@@ -286,7 +289,7 @@ export class Approx implements Numeric<Approx> {
       return [x.sizeAlong(axes).expand(blocks), x.errorAlong(axes)?.expand(blocks)] as const;
     });
     const errors = total(
-      einsum(spec, total(errorA, sizeA.mul(gamma(count))), sizeB),
+      einsum(spec, total(errorA, share(sizeA, gamma(count))), sizeB),
       errorB && einsum(spec, total(sizeA, errorA), errorB),
     );
     const value = einsum(spec, operands[0].value, operands[1].value);

@@ -100,7 +100,14 @@ function lineariseCurve(curve: Curve, z: Approx, radius: Tensor): Linearisation 
   const third = term(over, 3).min(term(at, 3).add(term(over, 4)));
   // A product that underflows before a large radius multiplies it is covered by the same factor on the floor.
   const curvature = roundUp(term(over, 2).min(term(at, 2).add(third)).add(radius.mul(TINY)));
-  return { value: at[0], slope: at[1], curvature, gap: Approx.of(radius).apply("square").mul(curvature).upper() };
+  // Over a wide range the slope's own spread, or the value's, gives less.
+  const [value, slope] = at;
+  const gaps = [
+    Approx.of(radius).apply("square").mul(curvature),
+    Approx.of(over[1].sub(slope).magnitude()).mul(radius),
+    Approx.of(slope.magnitude()).mul(radius).add(over[0].sub(value).magnitude()),
+  ];
+  return { value, slope, curvature, gap: gaps.map((gap) => gap.upper()).reduce((a, b) => a.min(b)) };
 }
 
 export function linearise(curve: Curve | "relu", z: Approx, radius: Tensor): Linearisation {

@@ -84,7 +84,7 @@ export class Builder {
   }
 
   /** A sum or a product. An operand that varies comes first, and is repeated explicitly. */
-  combine(op: "add" | "mul", first: Node, second: Node): Node {
+  combine(op: "add" | "mul", first: Node, second: Node, selects = false): Node {
     const [rows, width] = [Math.max(first.rows, second.rows), Math.max(first.width, second.width)];
     const folded = first.op === "constant" && second.op === "constant" && foldExactly(op, first.values, second.values);
     if (folded) return this.constant(folded);
@@ -92,7 +92,7 @@ export class Builder {
     const [a, b] = ordered.map((x) => (x.varies ? this.select(x, range(rows), range(width)) : x));
     const neutral = op === "add" ? 0 : 1;
     const isNeutral = a.varies && b.op === "constant" && valuesOf(b.values).every((value: number) => value === neutral);
-    return isNeutral ? a : this.make({ op, args: { a, b } }, rows, width);
+    return isNeutral ? a : this.make({ op, args: { a, b }, ...(selects && { selects }) }, rows, width);
   }
 
   add(a: Node, b: Node): Node {

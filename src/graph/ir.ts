@@ -19,7 +19,8 @@ export interface Operations {
   /** Element i is element `index[i]` of x, in row-major order, or 0 where that is −1. */
   take: { args: { x: Node }; index: Int32Array };
   add: { args: { a: Node; b: Node } };
-  mul: { args: { a: Node; b: Node } };
+  /** With `selects`, b holds 0 and 1, and where it is 0 the result is 0 even if a is infinite. */
+  mul: { args: { a: Node; b: Node }; selects?: boolean };
   /** x · weight. */
   linear: { args: { x: Node; weight: Node } };
   /** a · b for each of `batch` pairs of matrices, which are stacked by rows. */

@@ -5,11 +5,10 @@ import type { Task } from "../../kernels/task.js";
 import { InputError, messageOf } from "../errors.js";
 import { type Host, isFloat, type OnnxModel, type OnnxNode } from "../onnx/model.js";
 import { Builder } from "./builder.js";
-import { valuesOf } from "./host.js";
 import type { Node } from "./ir.js";
 import { OPERATORS } from "./ops/index.js";
 import { Call, type Operator } from "./ops/operator.js";
-import { known, matrixShape, nodeOf, symbolic, type Value } from "./value.js";
+import { known, matrixShape, nodeOf, numbersOf, symbolic, type Value } from "./value.js";
 
 /** A value for each of a model's inputs. */
 export interface Feed {
@@ -30,11 +29,15 @@ export interface Lowered {
 }
 
 /** These pass their first input's values on unread. */
-export const PASSING = new Set(["Identity", "Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze"]);
+const PASSING = new Set(["Identity", "Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze"]);
 
-function isLookup({ op, attributes }: OnnxNode, [table, indices]: readonly Value[], ids: Host): boolean {
-  if (op !== "Gather" || attributes.get("axis") || !isFloat(table.type) || table.shape.length !== 2) return false;
-  return indices.host !== undefined && sameShape(valuesOf(indices.host), valuesOf(ids));
+const picksRows = ({ op, attributes }: OnnxNode): boolean => op === "Gather" && !attributes.get("axis");
+
+/** The nodes that pick rows of a table by the input `name`, as it is given. */
+export function directLookups({ nodes }: OnnxModel, name: string): OnnxNode[] {
+  const aliases = new Set([name]);
+  for (const { op, inputs, outputs } of nodes) if (PASSING.has(op) && aliases.has(inputs[0])) aliases.add(outputs[0]);
+  return nodes.filter((node) => picksRows(node) && aliases.has(node.inputs[1]));
 }
 
 export function* lower(model: OnnxModel, feed: Feed, outputName: string): Task<Lowered> {
@@ -58,10 +61,20 @@ export function* lower(model: OnnxModel, feed: Feed, outputName: string): Task<L
     values.set(feed.main, symbolic(input, main.shape, main.type));
   } else fromIds.add(feed.main);
 
+  const direct = directLookups(model, feed.main);
+  /** Some exporters first wrap negative ids around, which leaves ours as they are. */
+  const isLookup = (node: OnnxNode, [words, indices]: readonly Value[]): boolean =>
+    (direct.length > 0 ? direct.includes(node) : picksRows(node)) &&
+    isFloat(words.type) &&
+    words.shape.length === 2 &&
+    sameShape(numbersOf(indices), numbersOf(main));
+  /** Stored tensors that the ids index in some other way. */
+  const otherTables = new Map<unknown, OnnxNode>();
+
   const run = (node: OnnxNode): Value[] => {
     const inputs = node.inputs.map((name) => (name ? read(name) : undefined)) as Value[];
     const uses = node.inputs.map((name) => fromIds.has(name));
-    if (uses[1] && isLookup(node, inputs, main.host as Host)) {
+    if (uses[1] && isLookup(node, inputs)) {
       const [words, ids] = inputs;
       if (words.symbol) throw new InputError("the word embeddings are computed, and only a stored table is supported");
       if (table && table !== words.host)
@@ -71,6 +84,7 @@ export function* lower(model: OnnxModel, feed: Feed, outputName: string): Task<L
       input = builder.input(...matrixShape(shape));
       return [symbolic(input, shape, words.type)];
     }
+    if (uses[1] && inputs[0].host) otherTables.set(inputs[0].host.data, node);
     if (uses.includes(true) && node.op !== "Shape") {
       for (const name of node.outputs) fromIds.add(name);
       readsIds ||= !PASSING.has(node.op) || uses.lastIndexOf(true) > 0;
@@ -88,6 +102,9 @@ export function* lower(model: OnnxModel, feed: Feed, outputName: string): Task<L
     yield;
   }
   if (!input) throw new InputError(`no Gather looks up word embeddings by the input "${feed.main}"`);
+  const second = table && otherTables.get(table.data);
+  if (second)
+    throw new InputError(`${second.label}: it reads word embeddings a second time, where they would not be perturbed`);
   const output = read(outputName);
   return { builder, input, output: nodeOf(builder, output), outputShape: output.shape, table, readsIds };
 }

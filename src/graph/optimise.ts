@@ -3,15 +3,16 @@
 import type { Task } from "../../kernels/task.js";
 import { InputError } from "../errors.js";
 import type { Builder } from "./builder.js";
-import { checkVisible, fuseAttention, fuseMask, fuseOutputProjection } from "./fusion/attention.js";
+import { fuseAttention, fuseOutputProjection } from "./fusion/attention.js";
 import { fuseCurve, fuseMlp } from "./fusion/curves.js";
+import { checkVisible, fuseMask } from "./fusion/mask.js";
 import { fuseGain, fuseNorm } from "./fusion/norm.js";
 import { valuesOf } from "./host.js";
 import { type Node, nodesOf } from "./ir.js";
 import { sliceRows } from "./slice.js";
 
 function check(node: Node): void {
-  if (node.op === "attention") checkVisible(node.args);
+  if (node.op === "attention" || node.op === "softmax") checkVisible(node.args);
   if (node.op !== "constant") return;
   const { data } = node.values;
   const values = data.length === node.rows * node.width ? data : valuesOf(node.values);

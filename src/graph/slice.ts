@@ -2,7 +2,7 @@
 
 import { range } from "../../kernels/shape.js";
 import { type Builder, indexMap } from "./builder.js";
-import { visibility } from "./fusion/attention.js";
+import { visibility } from "./fusion/mask.js";
 import { type Node, nodesOf, operandsOf } from "./ir.js";
 
 type Rows = readonly number[];

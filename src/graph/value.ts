@@ -10,10 +10,12 @@ import type { Node } from "./ir.js";
 export interface Value {
   readonly type: ElementType;
   readonly shape: Shape;
-  /** Exact if there is no `symbol`. Beside one it is rounded, and serves only for discrete decisions. */
+  /** Exact if there is no `symbol`. Beside one it is rounded as the model rounds, and serves only for discrete decisions. */
   readonly host?: Host;
   /** `index` has the value's shape, and says which element of `node` stands at each place. */
   readonly symbol?: { readonly node: Node; readonly index: Host };
+  /** Set on the result of IsNaN, which has no elements of its own. */
+  readonly isNaNOf?: Value;
 }
 
 export const known = (host: Host, type: ElementType): Value => ({ type, shape: host.shape, host });
@@ -29,12 +31,11 @@ export const varies = ({ symbol }: Value): boolean => symbol?.node.varies ?? fal
 export const matrixShape = (shape: Shape): [number, number] => [sizeOf(shape.slice(0, -1)), shape.at(-1) ?? 1];
 
 /** Rearranges a value without computing anything. */
-export function move({ type, host, symbol }: Value, rearrange: (host: Host) => Host): Value {
-  const moved = {
-    host: host && rearrange(host),
-    symbol: symbol && { node: symbol.node, index: rearrange(symbol.index) },
-  };
-  return { type, shape: ((moved.host ?? moved.symbol?.index) as Host).shape, ...moved };
+export function move(value: Value, rearrange: (host: Host) => Host): Value {
+  const { type, host, symbol } = value;
+  if (!symbol) return known(rearrange(decided(value)), type);
+  const index = rearrange(symbol.index);
+  return { type, shape: index.shape, host: host && rearrange(host), symbol: { node: symbol.node, index } };
 }
 
 export const reshaped = (value: Value, shape: Shape): Value => move(value, (host) => reshape(host, shape));
@@ -65,14 +66,17 @@ export const commonShape = (values: readonly Value[]): Shape =>
 
 /** The elements that the model's own arithmetic would see, for an index, a shape or a comparison. */
 export function decided(value: Value): Host {
-  const { host, type } = value;
-  if (!host) {
-    const source = varies(value) ? "the perturbed input" : "a layer's output";
-    throw new InputError(`an operand depends on ${source}, where only a constant is supported`);
-  }
-  if (type !== "float") return host;
-  const values = valuesOf(host);
-  return tabulate(host.shape, (i) => Math.fround(values[i]));
+  if (value.host) return value.host;
+  const source = varies(value) ? "the perturbed input" : "a layer's output";
+  throw new InputError(`an operand depends on ${source}, where only a constant is supported`);
+}
+
+/** The result of integer arithmetic, within the range in which no integer type of its kind wraps around. */
+export function integers(host: Host, type: ElementType): Value {
+  const [least, greatest] = type === "int" ? [-(2 ** 31), 2 ** 31 - 1] : [0, 127];
+  const outside = valuesOf(host).find((value: number) => !(value >= least && value <= greatest));
+  if (outside !== undefined) throw new InputError(`the integer result ${outside} may overflow its type`);
+  return known(host, type);
 }
 
 export const numbersOf = (value: Value): number[] => [...valuesOf(decided(value))];

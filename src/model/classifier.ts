@@ -68,6 +68,19 @@ export function marginsOf({ builder, logits }: Classifier, label: number): Node 
   return absorb(builder, logits, builder.constant(tabulate([logits.width, rivals.length], entry)));
 }
 
+/** A number is an index. A string is a name, in any letter case, or else an index written out. */
+export function labelIndex(label: number | string, names: Readonly<Record<number, string>>, classes: number): number {
+  const text = typeof label === "string" ? label.trim().toLowerCase() : undefined;
+  const isNamed = (i: number): boolean => i in names && `${names[i]}`.toLowerCase() === text;
+  const matches = range(classes).filter((i) => i === label || `${i}` === text || isNamed(i));
+  if (matches.length === 1) return matches[0];
+  const problem =
+    matches.length > 1 ? `could mean class ${matches.join(" or ")}` : `is not one of the model's ${classes} classes`;
+  throw new InputError(
+    `label ${JSON.stringify(label)} ${problem}; their names are ${JSON.stringify(Object.values(names).slice(0, 20))}`,
+  );
+}
+
 export function scoresOf(head: Head, logits: Float64Array): number[] {
   const top = Math.max(...logits);
   const total = logits.reduce((sum, logit) => sum + Math.exp(logit - top), 0);

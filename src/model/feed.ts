@@ -11,13 +11,17 @@ import type { Role } from "./roles.js";
 /** Stands in where a model states no limit of its own. */
 const MOST_TOKENS = 8192;
 
-/** The value of a companion input for token `at`, of which the first `length` are real. */
-const COMPANIONS: Partial<Record<Role, (at: number, length: number) => number>> = {
-  "attention mask": (at, length) => Number(at < length),
-  "padding mask": (at, length) => Number(at >= length),
-  "token types": () => 0,
-  positions: (at) => at,
-};
+/** Trial ids start past those that usually mean padding. */
+const [TRIAL_LENGTH, FIRST_TRIAL_ID] = [12, 5];
+
+/** The values by which a mask keeps a token, and hides one. */
+export type Convention = readonly [number, number];
+
+/** The main input, and which of its positions are padding. */
+export interface Sequence {
+  readonly main: Host;
+  readonly hidden: readonly boolean[];
+}
 
 export function mainPort({ roles }: Model): Port & { takesIds: boolean } {
   const [port, role] = [...roles].find(([, own]) => own === "token ids" || own === "tensor") as [Port, Role];
@@ -42,23 +46,51 @@ function sequenceShape(port: Port, length: number): Shape {
   return shape;
 }
 
-function withCompanions(model: Model, main: Host, padded: number, length: number): Feed {
-  const { name } = mainPort(model);
-  const values = new Map([[name, main]]);
-  for (const [port, role] of model.roles) {
-    if (port.name === name) continue;
-    const companion = COMPANIONS[role];
-    if (!companion) throw new InputError(`it is not clear what to feed the model's input "${port.name}"`);
-    values.set(
-      port.name,
-      tabulate(sequenceShape(port, padded), (at) => companion(at, length)),
-    );
+/** `given` replaces the default for any input but the main one. `conventions` has an entry for each other mask. */
+export function feedOf(
+  model: Model,
+  { main, hidden }: Sequence,
+  given: ReadonlyMap<string, Host>,
+  conventions: ReadonlyMap<Port, Convention>,
+): Feed {
+  const values = new Map([[mainPort(model).name, main]]);
+  const others = [...model.roles].filter(([port]) => !values.has(port.name));
+  const stray = [...given.keys()].find((name) => !others.some(([port]) => port.name === name));
+  if (stray !== undefined)
+    throw new InputError(`"${stray}" is not one of the model's other inputs, [${others.map(([port]) => port.name)}]`);
+  for (const [port, role] of others) {
+    const [own, convention] = [given.get(port.name), conventions.get(port)];
+    const defaults: Partial<Record<Role, (at: number) => number>> = {
+      mask: convention && ((at) => convention[Number(hidden[at])]),
+      "token types": () => 0,
+      positions: (at) => at,
+    };
+    const entry = defaults[role];
+    if (own) values.set(port.name, fitted(port, own));
+    else if (entry) values.set(port.name, tabulate(sequenceShape(port, hidden.length), entry));
+    else
+      throw new InputError(`it is not clear what to feed the model's input "${port.name}"; give its value with feed`);
   }
-  return { main: name, values };
+  return { main: mainPort(model).name, values };
 }
 
-/** A model of fixed length gets padding, which its mask hides. */
-export function feedIds(model: Model, ids: readonly number[]): Feed {
+/** A batch axis of extent 1 is added or dropped as the port needs. */
+function fitted(port: Port, tensor: Host): Host {
+  const shape = [tensor.shape, [1, ...tensor.shape], tensor.shape.slice(1)].find(
+    (own) => fits(own, port) && sizeOf(own) === tensor.size,
+  );
+  if (!shape)
+    throw new InputError(`the input has shape [${tensor.shape}], but the model's "${port.name}" takes [${port.shape}]`);
+  return reshape(tensor, shape);
+}
+
+export function padIdOf({ tokenizer, files }: Model): number | undefined {
+  const configured = files.config.pad_token_id;
+  return tokenizer?.padId ?? (typeof configured === "number" ? configured : undefined);
+}
+
+/** A model of fixed length gets more padding. */
+export function sequenceOfIds(model: Model, ids: readonly number[], hidden: readonly boolean[] = []): Sequence {
   const port = mainPort(model);
   if (!port.takesIds)
     throw new InputError(`the model's input "${port.name}" takes a tensor of floats, not text or token ids`);
@@ -69,23 +101,35 @@ export function feedIds(model: Model, ids: readonly number[]): Feed {
     throw new InputError(`the input is too long: it has ${ids.length} tokens, and the model takes at most ${limit}`);
 
   const padding = range((fixed ?? ids.length) - ids.length);
-  if (padding.length > 0 && ![...model.roles.values()].some((role) => role.endsWith("mask"))) {
+  if (padding.length > 0 && ![...model.roles.values()].some((role) => role === "mask")) {
     throw new InputError(
       `the input has ${ids.length} tokens, but the model takes exactly ${fixed} and has no mask to hide padding`,
     );
   }
-  const all = [...ids, ...padding.fill(model.tokenizer?.padId ?? 0)];
-  return withCompanions(model, hostOf(all, sequenceShape(port, all.length)), all.length, ids.length);
+  const all = [...ids, ...padding.fill(padIdOf(model) ?? 0)];
+  return {
+    main: hostOf(all, sequenceShape(port, all.length)),
+    hidden: all.map((_, at) => hidden[at] ?? at >= ids.length),
+  };
 }
 
-/** A batch axis of extent 1 is added or dropped as the model needs. */
-export function feedTensor(model: Model, tensor: Host): Feed {
-  const port = mainPort(model);
-  const shape = [tensor.shape, [1, ...tensor.shape], tensor.shape.slice(1)].find(
-    (own) => fits(own, port) && sizeOf(own) === tensor.size,
-  );
-  if (!shape)
-    throw new InputError(`the input has shape [${tensor.shape}], but the model's "${port.name}" takes [${port.shape}]`);
-  const rows = sizeOf(shape.slice(0, -1));
-  return withCompanions(model, reshape(tensor, shape), rows, rows);
+export function sequenceOfTensor(model: Model, tensor: Host): Sequence {
+  const main = fitted(mainPort(model), tensor);
+  return { main, hidden: range(sizeOf(main.shape.slice(0, -1))).map(() => false) };
+}
+
+/** An input of a shape that the model takes, for looking at its graph. */
+export function trialSequence(model: Model): Sequence {
+  const { takesIds, shape: declared = [1, "?"] } = mainPort(model);
+  const length = Math.min(TRIAL_LENGTH, maxTokensOf(model.files) ?? TRIAL_LENGTH);
+  const isBatch = (axis: number): boolean =>
+    declared.length > 1 &&
+    axis ===
+      Math.max(
+        0,
+        declared.findIndex((name) => /batch/i.test(`${name}`)),
+      );
+  const shape = declared.map((extent, axis) => (typeof extent === "number" ? extent : isBatch(axis) ? 1 : length));
+  const values = tabulate(shape, (i) => FIRST_TRIAL_ID + i);
+  return takesIds ? sequenceOfIds(model, [...values.data]) : sequenceOfTensor(model, values);
 }

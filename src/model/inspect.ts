@@ -2,12 +2,12 @@
 
 import { finishWithPauses } from "../../kernels/task.js";
 import { InputError } from "../errors.js";
-import { hostOf } from "../graph/host.js";
 import { nodesOf } from "../graph/ir.js";
 import { unsupportedIn } from "../graph/ops/index.js";
 import type { Port } from "../onnx/model.js";
 import { lowerClassifier } from "./classifier.js";
-import { feedIds, feedTensor, mainPort } from "./feed.js";
+import { trialSequence } from "./feed.js";
+import { completeFeed } from "./mask.js";
 import { type LoadOptions, labelsOf, Model, type ModelSource, maxTokensOf, readModel } from "./model.js";
 import type { Role } from "./roles.js";
 
@@ -28,9 +28,6 @@ export interface Inspection {
   readonly labels: Readonly<Record<number, string>>;
 }
 
-/** The extent that a trial input has along a dynamic axis that is not the batch. */
-const TRIAL_EXTENT = 3;
-
 function tally(names: readonly string[]): Record<string, number> {
   const counts = new Map<string, number>();
   for (const name of names.toSorted()) counts.set(name, (counts.get(name) ?? 0) + 1);
@@ -39,13 +36,7 @@ function tally(names: readonly string[]): Record<string, number> {
 
 /** Only lowering the graph for some input shows whether each operator is used in a supported way. */
 async function fusedOperations(model: Model): Promise<string[]> {
-  const { takesIds, shape: declared = [] } = mainPort(model);
-  const isBatch = (axis: number): boolean => axis === 0 && declared.length > 1;
-  const shape = declared.map((extent, axis) =>
-    typeof extent === "number" ? extent : isBatch(axis) ? 1 : TRIAL_EXTENT,
-  );
-  const zeros = new Float64Array(shape.reduce((size, extent) => size * extent, 1));
-  const feed = takesIds ? feedIds(model, [...zeros]) : feedTensor(model, hostOf(zeros, shape));
+  const feed = await completeFeed(model, trialSequence(model));
   const { logits } = await finishWithPauses(lowerClassifier(model, feed));
   return nodesOf(logits).flatMap((node) =>
     !node.varies ? [] : node.op === "activation" && node.args.up && node.args.down ? "mlp" : node.op,

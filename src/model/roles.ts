@@ -1,15 +1,15 @@
 // Works out what each input of a model is for: by its name where that says, else by how the graph uses it.
 
 import { InputError } from "../errors.js";
-import { PASSING } from "../graph/lower.js";
-import { isFloat, type OnnxModel, type Port } from "../onnx/model.js";
+import { directLookups } from "../graph/lower.js";
+import { isFloat, isInteger, type OnnxModel, type Port } from "../onnx/model.js";
 
-export type Role = "token ids" | "tensor" | "attention mask" | "padding mask" | "token types" | "positions" | "unknown";
+export type Role = "token ids" | "tensor" | "mask" | "token types" | "positions" | "unknown";
 
 const BY_NAME: readonly [RegExp, Role][] = [
   [/past|cache/i, "unknown"],
-  [/pad.*mask|mask.*pad/i, "padding mask"],
-  [/mask/i, "attention mask"],
+  [/global.*mask/i, "unknown"],
+  [/mask/i, "mask"],
   [/type|segment/i, "token types"],
   [/position|^pos(_|$)/i, "positions"],
 ];
@@ -18,15 +18,11 @@ const BY_NAME: readonly [RegExp, Role][] = [
 const MOST_TOKEN_TYPES = 4;
 
 /** The rows of the largest table that the input indexes; 0 for none. */
-function rowsIndexedBy({ nodes, weights }: OnnxModel, name: string): number {
-  const aliases = new Set([name]);
-  let rows = 0;
-  for (const { op, inputs, outputs, attributes } of nodes) {
-    if (PASSING.has(op) && aliases.has(inputs[0])) aliases.add(outputs[0]);
-    if (op !== "Gather" || attributes.get("axis") || !aliases.has(inputs[1])) continue;
-    rows = Math.max(rows, weights.get(inputs[0])?.values.shape[0] ?? Number.MAX_SAFE_INTEGER);
-  }
-  return rows;
+function rowsIndexedBy(model: OnnxModel, name: string): number {
+  const sizes = directLookups(model, name).map(
+    ({ inputs }) => model.weights.get(inputs[0])?.values.shape[0] ?? Number.MAX_SAFE_INTEGER,
+  );
+  return Math.max(0, ...sizes);
 }
 
 export function rolesOf(model: OnnxModel): Map<Port, Role> {
@@ -35,7 +31,7 @@ export function rolesOf(model: OnnxModel): Map<Port, Role> {
   const open = model.inputs.filter((port) => !named(port));
   const rows = new Map(open.map((port) => [port, rowsIndexedBy(model, port.name)]));
   const rowsOf = (port: Port): number => rows.get(port) as number;
-  const ids = open.filter(({ type }) => type === "int").sort((a, b) => rowsOf(b) - rowsOf(a))[0];
+  const ids = open.filter(({ type }) => isInteger(type)).sort((a, b) => rowsOf(b) - rowsOf(a))[0];
   const tensor = open.find(({ type }) => isFloat(type));
   const main = ids && (!tensor || rowsOf(ids) > MOST_TOKEN_TYPES) ? ids : tensor;
   if (!main) throw new InputError("the model has no input for token ids or for a tensor of floats");
@@ -43,7 +39,7 @@ export function rolesOf(model: OnnxModel): Map<Port, Role> {
   const inferred = (port: Port): Role => {
     if (port === main) return port === ids ? "token ids" : "tensor";
     if (rowsOf(port) > 0) return rowsOf(port) <= MOST_TOKEN_TYPES ? "token types" : "positions";
-    return port.type && (main === ids || !isFloat(port.type)) ? "attention mask" : "unknown";
+    return port.type && (main === ids || !isFloat(port.type)) ? "mask" : "unknown";
   };
   return new Map(model.inputs.map((port) => [port, named(port) ?? inferred(port)]));
 }

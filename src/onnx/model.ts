@@ -6,7 +6,8 @@ import type { Values } from "../../kernels/tensor.js";
 /** Integers and booleans are held as floats too. Integers past 2^53 occur only as "to the end" markers. */
 export type Host = NdArray<Values>;
 
-export type ElementType = "float" | "double" | "int" | "bool";
+/** `int` is int32 or int64, and `narrow int` any other integer type. `float` is float32 or narrower. */
+export type ElementType = "float" | "double" | "int" | "narrow int" | "bool";
 
 export interface StoredTensor {
   readonly type: ElementType;
@@ -43,3 +44,5 @@ export interface OnnxModel {
 }
 
 export const isFloat = (type: ElementType | undefined): boolean => type === "float" || type === "double";
+
+export const isInteger = (type: ElementType | undefined): boolean => type === "int" || type === "narrow int";

@@ -10,12 +10,14 @@ import type { ElementType, StoredTensor } from "./model.js";
 
 type Numbers = ArrayLike<number> | ArrayLike<bigint>;
 
-interface Format {
+export interface Format {
   readonly type: ElementType;
   readonly raw: { new (buffer: ArrayBuffer): Numbers; BYTES_PER_ELEMENT: number };
   readonly field: "floatData" | "doubleData" | "int32Data" | "int64Data" | "uint64Data";
   readonly decode?: (bits: number) => number;
-  /** The least and the greatest value of an integer type. */
+  /** The bits of the significand and the least exponent, of a float narrower than float32. */
+  readonly precision?: readonly [number, number];
+  /** The least and the greatest finite value. */
   readonly limits?: readonly [number, number];
 }
 
@@ -30,18 +32,25 @@ function bfloat16ToFloat32(bits: number): number {
 /** By the codes of TensorProto.DataType. */
 export const FORMATS: Readonly<Partial<Record<number, Format>>> = {
   1: { type: "float", raw: Float32Array, field: "floatData" },
-  2: { type: "int", raw: Uint8Array, field: "int32Data", limits: [0, 255] },
-  3: { type: "int", raw: Int8Array, field: "int32Data", limits: [-128, 127] },
-  4: { type: "int", raw: Uint16Array, field: "int32Data", limits: [0, 65535] },
-  5: { type: "int", raw: Int16Array, field: "int32Data", limits: [-32768, 32767] },
+  2: { type: "narrow int", raw: Uint8Array, field: "int32Data", limits: [0, 255] },
+  3: { type: "narrow int", raw: Int8Array, field: "int32Data", limits: [-128, 127] },
+  4: { type: "narrow int", raw: Uint16Array, field: "int32Data", limits: [0, 65535] },
+  5: { type: "narrow int", raw: Int16Array, field: "int32Data", limits: [-32768, 32767] },
   6: { type: "int", raw: Int32Array, field: "int32Data", limits: [-(2 ** 31), 2 ** 31 - 1] },
   7: { type: "int", raw: BigInt64Array, field: "int64Data", limits: [-(2 ** 63), 2 ** 63] },
   9: { type: "bool", raw: Uint8Array, field: "int32Data" },
-  10: { type: "float", raw: Uint16Array, field: "int32Data", decode: float16ToFloat32 },
+  10: {
+    type: "float",
+    raw: Uint16Array,
+    field: "int32Data",
+    decode: float16ToFloat32,
+    precision: [11, -24],
+    limits: [-65504, 65504],
+  },
   11: { type: "double", raw: Float64Array, field: "doubleData" },
-  12: { type: "int", raw: Uint32Array, field: "uint64Data", limits: [0, 2 ** 32 - 1] },
-  13: { type: "int", raw: BigUint64Array, field: "uint64Data", limits: [0, 2 ** 64] },
-  16: { type: "float", raw: Uint16Array, field: "int32Data", decode: bfloat16ToFloat32 },
+  12: { type: "narrow int", raw: Uint32Array, field: "uint64Data", limits: [0, 2 ** 32 - 1] },
+  13: { type: "narrow int", raw: BigUint64Array, field: "uint64Data", limits: [0, 2 ** 64] },
+  16: { type: "float", raw: Uint16Array, field: "int32Data", decode: bfloat16ToFloat32, precision: [8, -133] },
 };
 
 /** `bytes` are the tensor's raw data, from the file or from beside it. */

@@ -4,8 +4,8 @@ import { OutOfMemoryError } from "../../kernels/device.js";
 import { workOf } from "../../kernels/plan.js";
 import { range } from "../../kernels/shape.js";
 import { type DomainName, METHODS } from "../domains/index.js";
-import { InputError } from "../errors.js";
-import { leadOf, scoresOf } from "../model/classifier.js";
+import { valuesOf } from "../graph/host.js";
+import { labelIndex, leadOf, scoresOf } from "../model/classifier.js";
 import { labelsOf, type Model } from "../model/model.js";
 import { attack, type Effort, type Probe } from "../search/attack.js";
 import { distanceTo, lengthOf, pointAt, rowOf } from "../search/balls.js";
@@ -14,7 +14,6 @@ import { bracket } from "../search/radius.js";
 import { Instance } from "./instance.js";
 import { subjectOf } from "./subject.js";
 import type { Reason, RobustnessProperty, RobustnessResult, Witness } from "./types.js";
-import { shown } from "./validate.js";
 
 const QUICK: Effort = { steps: 4, restarts: 1 };
 const SEARCHING: Effort = { steps: 20, restarts: 1 };
@@ -39,17 +38,6 @@ const leadIn = (scores: ArrayLike<number>, label: number): number =>
   scores[label] - Math.max(...Array.from(scores).filter((_, other) => other !== label));
 
 const ranked = (scores: ArrayLike<number>): number[] => range(scores.length).sort((a, b) => scores[b] - scores[a]);
-
-function labelIndex(label: number | string, names: Readonly<Record<number, string>>, classes: number): number {
-  const index =
-    range(classes).find((i) => i === label || `${names[i]}`.toLowerCase() === `${label}`.toLowerCase()) ??
-    range(classes).find((i) => `${i}` === label);
-  if (index === undefined)
-    throw new InputError(
-      `label ${shown(label)} is not one of the model's ${classes} classes ${shown(Object.values(names))}`,
-    );
-  return index;
-}
 
 /** One run. It writes each finding as soon as it holds, so `findings` is a true result whenever the run is stopped. */
 class Decision {
@@ -224,6 +212,7 @@ export async function decideRobustness(
 ): Promise<void> {
   const subject = await subjectOf(model, property);
   const { tokens, positions, norm } = subject;
+  const others = [...subject.feed.values].filter(([name]) => name !== subject.feed.main);
   const { eps } = property;
   const claim = eps === undefined ? { radius: { certified: 0 } } : { eps };
   const domain = ladder[ladder.length - 1];
@@ -233,6 +222,7 @@ export async function decideRobustness(
     guarantee: { kind: "deterministic" },
     margin: {},
     tokens,
+    feed: Object.fromEntries(others.map(([name, values]) => [name, [...valuesOf(values)]])),
     positions,
     norm,
     ...claim,

@@ -1,13 +1,15 @@
 // Reads a robustness property: which input, which positions, which balls.
 
-import { range, sizeOf } from "../../kernels/shape.js";
+import { range } from "../../kernels/shape.js";
 import type { Balls } from "../domains/region.js";
 import { InputError } from "../errors.js";
 import { valuesOf } from "../graph/host.js";
 import type { Feed } from "../graph/lower.js";
-import { feedIds, feedTensor, mainPort } from "../model/feed.js";
+import { mainPort, padIdOf, type Sequence, sequenceOfIds, sequenceOfTensor } from "../model/feed.js";
+import { completeFeed } from "../model/mask.js";
 import type { Model } from "../model/model.js";
 import { toHost } from "../model/tensor.js";
+import type { Host } from "../onnx/model.js";
 import type { RobustnessProperty } from "./types.js";
 import { expectFields, expectOneOf, expectThat } from "./validate.js";
 
@@ -16,8 +18,9 @@ export interface Subject extends Balls {
   readonly tokens?: readonly string[];
 }
 
-interface Sequence extends Omit<Subject, "norm"> {
-  /** How many positions there are. `positions` lists those that move. */
+interface Reading extends Pick<Subject, "tokens" | "positions"> {
+  readonly sequence: Sequence;
+  /** How many positions the caller can name. `positions` lists those that move by default. */
   readonly length: number;
 }
 
@@ -33,6 +36,7 @@ export function checkRobustness(property: RobustnessProperty): void {
     "eps",
     "maxRadius",
     "label",
+    "feed",
   ]);
   const { text, tokenIds, input, positions, words, norm = 2, eps, maxRadius = false } = property;
   const given = (...values: unknown[]): number => values.filter((value) => value !== undefined).length;
@@ -53,6 +57,7 @@ export function checkRobustness(property: RobustnessProperty): void {
       words,
     );
   if (norm !== Number.POSITIVE_INFINITY) expectOneOf([1, 2, "inf"], "norm", norm);
+  expectThat(typeof (property.feed ?? {}) === "object", "feed", "an object of inputs by name", property.feed);
   expectOneOf([true, false], "maxRadius", maxRadius);
   if (maxRadius === (eps !== undefined))
     throw new InputError("give either a radius (eps) or ask for the largest one (max radius)");
@@ -60,20 +65,24 @@ export function checkRobustness(property: RobustnessProperty): void {
     expectThat(Number.isFinite(eps) && eps >= 0, "the radius (eps)", "a finite number that is not negative", eps);
 }
 
-function fromIds(model: Model, ids: readonly number[], positions?: number[]): Sequence {
+/** Without `ordinary`, the ids are the caller's own, and runs of the padding id at either end are padding. */
+function fromIds(model: Model, ids: readonly number[], ordinary?: number[]): Reading {
   if (ids.length === 0) throw new InputError("the list of token ids is empty");
   const bad = ids.find((id) => !(Number.isInteger(id) && id >= 0));
   expectThat(bad === undefined, "a token id", "a whole number that is not negative", bad);
   const { tokenizer } = model;
+  const pad = ordinary ? undefined : padIdOf(model);
+  const [first, last] = [ids.findIndex((id) => id !== pad), ids.findLastIndex((id) => id !== pad)];
+  const hidden = ids.map((_, at) => at < first || at > last);
   return {
-    feed: feedIds(model, ids),
+    sequence: sequenceOfIds(model, ids, hidden),
     length: ids.length,
     tokens: tokenizer && ids.map((id) => tokenizer.token(id)),
-    positions: positions ?? range(ids.length).filter((at) => !tokenizer?.isSpecial(ids[at])),
+    positions: ordinary ?? range(ids.length).filter((at) => !hidden[at] && !tokenizer?.isSpecial(ids[at])),
   };
 }
 
-function fromText(model: Model, text: string, words?: readonly string[]): Sequence {
+function fromText(model: Model, text: string, words?: readonly string[]): Reading {
   const { tokenizer, files } = model;
   if (!tokenizer) {
     const place =
@@ -83,13 +92,13 @@ function fromText(model: Model, text: string, words?: readonly string[]): Sequen
     throw new InputError(`${place}; name a tokenizer, or give token ids or a tensor in place of text`);
   }
   const encoded = tokenizer.encode(text);
-  const sequence = fromIds(model, encoded.ids, encoded.ordinary);
+  const reading = fromIds(model, encoded.ids, encoded.ordinary);
   return words
-    ? { ...sequence, positions: words.flatMap((word) => tokenizer.positionsOf(word, text, encoded)) }
-    : sequence;
+    ? { ...reading, positions: words.flatMap((word) => tokenizer.positionsOf(word, text, encoded)) }
+    : reading;
 }
 
-async function sequenceOf(model: Model, { text, tokenIds, input = [], words }: RobustnessProperty): Promise<Sequence> {
+async function readInput(model: Model, { text, tokenIds, input = [], words }: RobustnessProperty): Promise<Reading> {
   if (text !== undefined) return fromText(model, text, words);
   if (tokenIds !== undefined) return fromIds(model, Array.from(tokenIds as ArrayLike<number>, Number));
   const tensor = await toHost(input);
@@ -102,17 +111,20 @@ async function sequenceOf(model: Model, { text, tokenIds, input = [], words }: R
       );
     return fromIds(model, [...valuesOf(tensor)]);
   }
-  const length = sizeOf(tensor.shape.slice(0, -1));
-  return { feed: feedTensor(model, tensor), length, positions: range(length) };
+  const sequence = sequenceOfTensor(model, tensor);
+  return { sequence, length: sequence.hidden.length, positions: range(sequence.hidden.length) };
 }
 
 export async function subjectOf(model: Model, property: RobustnessProperty): Promise<Subject> {
-  const { feed, tokens, length, positions: ordinary } = await sequenceOf(model, property);
+  const { sequence, tokens, length, positions: ordinary } = await readInput(model, property);
   const positions = [...new Set(property.positions ?? ordinary)].sort((a, b) => a - b);
   const outside = positions.find((position) => position < 0 || position >= length);
   if (outside !== undefined)
     throw new InputError(`position ${outside} is out of range: the input has positions 0 to ${length - 1}`);
   if (positions.length === 0) throw new InputError("the input has special tokens only; give positions");
   const { norm = 2 } = property;
+  const given = new Map<string, Host>();
+  for (const [name, value] of Object.entries(property.feed ?? {})) given.set(name, await toHost(value));
+  const feed = await completeFeed(model, sequence, given);
   return { feed, tokens, positions, norm: norm === 1 || norm === 2 ? norm : "inf" };
 }

@@ -13,6 +13,8 @@ export interface RobustnessProperty {
   readonly tokenIds?: ArrayLike<number> | ArrayLike<bigint>;
   /** The model's input: floats, whose rows are the positions, or token ids. */
   readonly input?: TensorLike;
+  /** Values for the model's other inputs, by name, in place of the defaults for masks, token types and positions. */
+  readonly feed?: Readonly<Record<string, TensorLike>>;
   /** Token indices from 0, special tokens counted. The default is every ordinary token. */
   readonly positions?: readonly number[];
   /** Words of the text, in place of `positions`. */
@@ -63,6 +65,8 @@ export interface RobustnessResult {
   /** The lead over the next class: `nominal` on the unperturbed input, and `lower` at worst, if a bound was found. */
   readonly margin: { readonly nominal?: number; readonly lower?: number };
   readonly tokens?: readonly string[];
+  /** What each of the model's other inputs was given, flattened. −∞ is `null`. */
+  readonly feed: Readonly<Record<string, (number | null)[]>>;
   readonly positions: readonly number[];
   readonly norm: Norm;
   readonly eps?: number;

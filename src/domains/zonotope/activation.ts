@@ -6,6 +6,7 @@ import { project } from "../../graph/evaluate.js";
 import type { Node } from "../../graph/ir.js";
 import { Approx } from "../approx.js";
 import { INTERVALS } from "../interval.js";
+import { roundUp } from "../rounding.js";
 import { linearise } from "../taylor.js";
 import { Ellipsoid, mixFactors, topEigenvalue } from "./ellipsoid.js";
 import { RowMap } from "./map.js";
@@ -32,12 +33,11 @@ export function activationRule(
   // The errors e of the hidden units lie in E(diag(spread)).
   let spread: Tensor;
   if (curvature) {
-    // |eⱼ| ≤ kⱼδⱼ² ≤ gapⱼ gives Σ eⱼ²/gapⱼ ≤ Σ kⱼδⱼ², a quadratic form in x's deviation. Over E(S) it is at most the
+    // |eⱼ| ≤ gapⱼ gives Σ eⱼ²/gapⱼ ≤ Σ |eⱼ| ≤ Σ kⱼδⱼ², a quadratic form in x's deviation. Over E(S) it is at most the
     // largest eigenvalue of S · up · diag(k) · upᵀ: the units cannot all be at their extremes at once.
     const form = Approx.einsum("iAB,iBC->iAC", x.deviation.enclosure().matrix, sandwich(up, curvature, transposed(up)));
-    spread = Approx.of(arrange(topEigenvalue(form), "iyz", "iy"))
-      .mul(gap)
-      .upper();
+    const total = arrange(topEigenvalue(form), "iyz", "iy").min(Approx.of(gap).sum(-1).upper());
+    spread = roundUp(total.mul(gap));
   } else {
     // A box is a sum of segments, each weighed by how far it reaches after `down`.
     spread = mixFactors(gap, down ? arrange(down.norm(-1), "fz", "zf") : Tensor.of(1).expand([1, gap.shape[1]]), -1);

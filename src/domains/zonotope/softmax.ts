@@ -30,7 +30,9 @@ export function softmaxRemainder(weights: Approx, radius: Tensor): SoftmaxRemain
   const growth = Approx.of(radius).apply("exp");
   const phi = growth.sub(1).sub(radius).upper();
   const least = Approx.of(weights.mul(phi).sum(-1).add(1).upper()).apply("recip");
-  const shift = weights.mul(phi).mul(0.5);
+  // Z ≥ 1 + Pⱼφⱼ, so Pⱼφⱼ/Z lies between 0 and t/(1 + t), where t is the largest Pⱼφⱼ.
+  const most = Approx.of(weights.mul(phi).magnitude());
+  const shift = most.div(most.add(1)).mul(0.5);
   const fall = least.div(growth).neg().add(1);
   const change = weights.mul(growth.sub(1).upper().max(fall.upper())).magnitude().min(1);
   return { shift, spread: shift.add(weights.mul(radius).mul(least.neg().add(1))), change };

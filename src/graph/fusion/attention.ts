@@ -1,78 +1,10 @@
 // Recognises attention by where its elements come from, so no particular order of reshapes and transposes is needed.
 
 import { range } from "../../../kernels/shape.js";
-import { InputError } from "../../errors.js";
 import { type Builder, indexMap, isIdentity, isScalar } from "../builder.js";
-import { tabulate, valuesOf, zip } from "../host.js";
-import { HIDDEN, type Mask, type Node } from "../ir.js";
-
-/** A node as scale ∘ base[index] + bias. The scale and the bias are laid out as the node is. */
-interface Affine extends Mask {
-  readonly base: Node;
-  readonly index: Int32Array;
-}
-
-const LEAST_FLOAT32 = -3.4028234663852886e38;
-
-/** Rearranges a constant that is laid out as `like`. A scalar stays one. */
-function rearranged(
-  builder: Builder,
-  constant: Node | undefined,
-  like: Node,
-  index: Int32Array,
-  width: number,
-): Node | undefined {
-  if (!constant || isScalar(constant)) return constant;
-  return builder.take(builder.select(constant, range(like.rows), range(like.width)), index, width);
-}
-
-/** Looks through moves, and through sums and products with constants. `scales` says which factors to take. */
-function peel(builder: Builder, node: Node, scales: (factor: Node) => boolean): Affine {
-  if (node.op === "take" && !node.index.includes(-1)) {
-    const { base, index, scale, bias } = peel(builder, node.args.x, scales);
-    const moved = (constant?: Node): Node | undefined =>
-      rearranged(builder, constant, node.args.x, node.index, node.width);
-    return { base, index: node.index.map((at) => index[at]), scale: moved(scale), bias: moved(bias) };
-  }
-  if ((node.op === "add" || node.op === "mul") && !node.args.b.varies && (node.op === "add" || scales(node.args.b))) {
-    const [inner, { b }] = [peel(builder, node.args.a, scales), node.args];
-    if (node.op === "add") return { ...inner, bias: inner.bias ? builder.add(inner.bias, b) : b };
-    return {
-      ...inner,
-      scale: inner.scale ? builder.mul(inner.scale, b) : b,
-      bias: inner.bias && builder.mul(inner.bias, b),
-    };
-  }
-  return { base: node, index: indexMap(1, node.rows * node.width, (_, i) => i) };
-}
-
-/** For each row of a bias, whether each of its keys is visible. */
-export function visibility(bias: Node | undefined): ((row: number, key: number) => boolean) | undefined {
-  if (bias?.op !== "constant") return undefined;
-  const { values, rows, width } = bias;
-  return (row, key) => values.get(rows === 1 ? 0 : row, width === 1 ? 0 : key) > HIDDEN;
-}
-
-export function checkVisible({ bias }: Mask): void {
-  const sees = visibility(bias);
-  if (bias && sees && !range(bias.rows).every((row) => range(bias.width).some((key) => sees(row, key)))) {
-    throw new InputError("the attention mask hides every key from a token that the output depends on");
-  }
-}
-
-/** Moves the mask into the softmax, so that its huge values meet no rounding term but the exponential's. */
-export function fuseMask(node: Node, builder: Builder): Node | undefined {
-  if (node.op !== "softmax" || !node.varies) return undefined;
-  const { base, index, scale, bias } = peel(builder, node.args.x, () => true);
-  // Either way the key's weight underflows to 0, and the underflow term of the exponential covers both.
-  const isInfinite = bias?.op === "constant" && valuesOf(bias.values).includes(Number.NEGATIVE_INFINITY);
-  const finite = isInfinite ? builder.constant(zip([bias.values], (value) => Math.max(value, LEAST_FLOAT32))) : bias;
-  return builder.make(
-    { op: "softmax", args: { x: builder.take(base, index, node.width), scale, bias: finite } },
-    node.rows,
-    node.width,
-  );
-}
+import { tabulate } from "../host.js";
+import type { Node } from "../ir.js";
+import { peel, rearranged } from "./affine.js";
 
 interface Projection {
   readonly x: Node;
@@ -84,7 +16,8 @@ interface Projection {
 
 /** Reads `node` as x[rows] · weight + bias. `order` lists its elements by token, and within a token by head. */
 function asProjection(builder: Builder, node: Node, order: Int32Array, tokens: number): Projection | undefined {
-  const { base, index, scale, bias } = peel(builder, node, isScalar);
+  const { base, index, scale, bias, infinite } = peel(builder, node, isScalar);
+  if (infinite) return undefined;
   const width = order.length / tokens;
   const source = order.map((at) => index[at]);
   const rows = range(tokens).map((token) => Math.floor(source[token * width] / base.width));

@@ -3,9 +3,9 @@
 import { rowMajor, sizeOf } from "../../../kernels/shape.js";
 import { InputError } from "../../errors.js";
 import { type ElementType, type Host, isFloat } from "../../onnx/model.js";
-import { FORMATS } from "../../onnx/tensors.js";
+import { FORMATS, type Format } from "../../onnx/tensors.js";
 import { expand, flatIndex, hostOf, reshape, tabulate, valuesOf, zip } from "../host.js";
-import { decided, known, matrixShape, numbersOf, type Value } from "../value.js";
+import { decided, integers, known, matrixShape, numbersOf, type Value } from "../value.js";
 import { axisOf, type Call, type Operator, type Operators } from "./operator.js";
 
 function exactHost(value: Value): Host {
@@ -27,17 +27,18 @@ const pointwise = (fn: (a: number, b: number) => number | boolean, type?: Elemen
 });
 
 /** Between float types a cast changes nothing in the real-valued network, except that it may round a stored constant. */
-function cast(
-  x: Value,
-  type: ElementType,
-  [least, greatest] = [Number.NEGATIVE_INFINITY, Number.POSITIVE_INFINITY],
-): Value {
-  if (isFloat(type)) return x.symbol || x.type === "float" ? { ...x, type } : known(decided({ ...x, type }), type);
+function cast(x: Value, { type, limits, precision }: Pick<Format, "type" | "limits" | "precision">): Value {
+  if (isFloat(type) && (x.symbol || (x.type === "float" && !precision))) return { ...x, type };
   const convert = (value: number): number => {
     if (type === "bool") return Number(value !== 0);
-    if (!(value > least - 1 && value <= greatest + 0.5) && value !== least)
-      throw new InputError(`${value} does not fit the integer type`);
-    return Math.trunc(value);
+    if (isFloat(type) && !(precision && Number.isFinite(value))) return type === "float" ? Math.fround(value) : value;
+    const result = isFloat(type) ? value : Math.trunc(value);
+    const quantum = precision
+      ? 2 ** Math.max(Math.floor(Math.log2(Math.abs(value))) + 1 - precision[0], precision[1])
+      : 1;
+    const fits = result % quantum === 0 && (!limits || (result >= limits[0] && result <= limits[1]));
+    if (!fits) throw new InputError(`the constant ${value} is not a value of the type that it is cast to`);
+    return result;
   };
   return known(zip([decided(x)], convert), type);
 }
@@ -92,10 +93,13 @@ export const DISCRETE: Operators = {
     lower(call, x) {
       const format = FORMATS[call.number("to")];
       if (!format) throw new InputError(`element type ${call.number("to")} is not supported`);
-      return cast(x, format.type, format.limits && [...format.limits]);
+      return cast(x, format);
     },
   },
-  CastLike: { attributes: ["saturate"], lower: (_, x, like) => cast(x, like.type, [-(2 ** 63), 2 ** 63]) },
+  CastLike: {
+    attributes: ["saturate"],
+    lower: (_, x, like) => cast(x, like.type === "narrow int" ? { type: like.type, limits: [0, 127] } : like),
+  },
   Equal: pointwise((a, b) => a === b, "bool"),
   Less: pointwise((a, b) => a < b, "bool"),
   LessOrEqual: pointwise((a, b) => a <= b, "bool"),
@@ -107,10 +111,9 @@ export const DISCRETE: Operators = {
   Not: pointwise((a) => !a),
   Floor: pointwise(Math.floor),
   Ceil: pointwise(Math.ceil),
-  /** A real number is never NaN. Where the network is undefined, its bounds are NaN and prove nothing. */
   IsNaN: {
-    lower: (_, x) =>
-      known(x.host ? zip([x.host], (a) => Number(Number.isNaN(a))) : expand(hostOf([0], []), x.shape), "bool"),
+    lower: (call, x) =>
+      x.symbol ? { type: "bool", shape: x.shape, isNaNOf: x } : pointwise(Number.isNaN, "bool").lower(call, x),
   },
   Mod: {
     attributes: ["fmod"],
@@ -130,7 +133,7 @@ export const DISCRETE: Operators = {
         for (let i = 1; i < line.length; i++) line[i] += line[i - 1];
         return line;
       };
-      return known(alongAxis(integerHost(x), axis, x.shape[axis], running), x.type);
+      return integers(alongAxis(integerHost(x), axis, x.shape[axis], running), x.type);
     },
   },
   ArgMax: {

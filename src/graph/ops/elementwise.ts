@@ -1,14 +1,16 @@
 // Arithmetic and activations.
 
 import type { Smooth } from "../../../kernels/primitives.js";
+import { sameShape } from "../../../kernels/shape.js";
 import { InputError } from "../../errors.js";
 import { type Host, isFloat } from "../../onnx/model.js";
 import { apply, type Curve, GELU, GELU_TANH, power, SIGMOID } from "../curve.js";
 import { expand, foldExactly, hostOf, valuesOf, zip } from "../host.js";
-import { commonShape, decided, known, move, nodeOf, operandOf, symbolic, type Value } from "../value.js";
+import { commonShape, decided, integers, known, move, nodeOf, operandOf, symbolic, type Value } from "../value.js";
 import type { Call, Operator, Operators } from "./operator.js";
 
 const LARGEST_EXPONENT = 16;
+const FAR_LIMIT = 1e3;
 
 type Pointwise = (a: number, b: number, c: number) => number;
 
@@ -16,28 +18,25 @@ const ARITHMETIC: Record<"add" | "mul", Pointwise> = { add: (a, b) => a + b, mul
 
 export const scalar = (value: number): Value => known(hostOf([value], []), "float");
 
-/** `fn` of the inputs' host values, if all have them. */
-function onHost(inputs: readonly Value[], fn: Pointwise): Host | undefined {
-  return inputs.every(({ host }) => host)
-    ? zip(
-        inputs.map(({ host }) => host as Host),
-        fn,
-      )
-    : undefined;
+/** `fn` of the inputs' host values, if all have them, rounded to the type of the result. */
+function onHost(inputs: readonly Value[], fn: Pointwise, type = inputs[0].type): Host | undefined {
+  if (!inputs.every(({ host }) => host)) return undefined;
+  return zip(inputs.map(decided), type === "float" ? (a, b, c) => Math.fround(fn(a, b, c)) : fn);
 }
 
 /** The result of a function that never rounds, if its inputs are exact. */
 function folded(inputs: readonly Value[], fn: Pointwise, type = inputs[0].type): Value | undefined {
-  return inputs.some(({ symbol }) => symbol) ? undefined : known(onHost(inputs, fn) as Host, type);
+  return inputs.some(({ symbol }) => symbol) ? undefined : known(zip(inputs.map(decided), fn), type);
 }
 
-function combine(call: Call, op: "add" | "mul", a: Value, b: Value): Value {
-  if (!isFloat(a.type)) return folded([a, b], ARITHMETIC[op]) as Value;
-  const exact = !a.symbol && !b.symbol && foldExactly(op, a.host as Host, b.host as Host);
-  if (exact) return known(exact, a.type);
+function combine(call: Call, op: "add" | "mul", a: Value, b: Value, selects = false): Value {
+  if (!isFloat(a.type)) return integers(zip([a, b].map(decided), ARITHMETIC[op]), a.type);
+  const rounded = onHost([a, b], ARITHMETIC[op]);
+  const exact = !a.symbol && !b.symbol && foldExactly(op, decided(a), decided(b));
+  if (exact && rounded && sameShape(exact.data, rounded.data)) return known(exact, a.type);
   const shape = commonShape([a, b]);
-  const node = call.builder.combine(op, operandOf(call.builder, a, shape), operandOf(call.builder, b, shape));
-  return symbolic(node, shape, a.type, onHost([a, b], ARITHMETIC[op]));
+  const [first, second] = [a, b].map((value) => operandOf(call.builder, value, shape));
+  return symbolic(call.builder.combine(op, first, second, selects), shape, a.type, rounded);
 }
 
 export const add = (call: Call, a: Value, b: Value): Value => combine(call, "add", a, b);
@@ -63,10 +62,12 @@ export function divide(call: Call, a: Value, b: Value): Value {
 const relu = (call: Call, x: Value): Value =>
   folded([x], (a) => Math.max(a, 0)) ?? activate(call, x, "relu", (a) => Math.max(a, 0));
 
-/** max(a, b) = b + relu(a − b), and min(a, b) = b − relu(b − a). */
-function extreme(call: Call, fn: "max" | "min", a: Value, b: Value): Value {
-  const exact = folded([a, b], (x, y) => Math[fn](x, y));
+/** max(a, b) = b + relu(a − b), and min(a, b) = b − relu(b − a). A far limit is not the b, where it would cancel. */
+export function extreme(call: Call, fn: "max" | "min", first: Value, second: Value): Value {
+  const exact = folded([first, second], (x, y) => Math[fn](x, y));
   if (exact) return exact;
+  const isFar = second.host && valuesOf(second.host).some((value: number) => Math.abs(value) > FAR_LIMIT);
+  const [a, b] = isFar ? [second, first] : [first, second];
   const result =
     fn === "max" ? add(call, b, relu(call, subtract(call, a, b))) : subtract(call, b, relu(call, subtract(call, b, a)));
   return { ...result, host: onHost([a, b], (x, y) => Math[fn](x, y)) };
@@ -74,6 +75,8 @@ function extreme(call: Call, fn: "max" | "min", a: Value, b: Value): Value {
 
 /** Each branch is multiplied by 1 where it is taken and 0 elsewhere. A constant one is cut instead, as it may be −∞. */
 function where(call: Call, condition: Value, a: Value, b: Value): Value {
+  // Where(IsNaN(b), a, b) is b wherever b is defined. Elsewhere its bounds are NaN, and prove nothing.
+  if (condition.isNaNOf === b) return move(b, (host) => expand(host, commonShape([a, b])));
   const choose: Pointwise = (flag, x, y) => (flag ? x : y);
   const exact = folded([condition, a, b], choose, a.type);
   if (exact) return exact;
@@ -84,18 +87,18 @@ function where(call: Call, condition: Value, a: Value, b: Value): Value {
       "float",
     );
     if (!valuesOf(taken.host as Host).includes(1)) return [];
-    return folded([taken, branch], (flag, x) => (flag ? x : 0), a.type) ?? mul(call, branch, taken);
+    return folded([taken, branch], (flag, x) => (flag ? x : 0), a.type) ?? combine(call, "mul", branch, taken, true);
   });
   const result = move(
     parts.reduce((sum, part) => add(call, sum, part)),
     (host) => expand(host, shape),
   );
-  return result.symbol ? { ...result, host: onHost([condition, a, b], choose) } : result;
+  return result.symbol ? { ...result, host: onHost([condition, a, b], choose, a.type) } : result;
 }
 
 function pow(call: Call, x: Value, exponent: Value): Value {
   if (!isFloat(x.type))
-    return known(
+    return integers(
       zip([x, exponent].map(decided), (a, b) => Math.trunc(a ** b)),
       x.type,
     );

@@ -4,23 +4,24 @@ import { broadcastShapes, range, type Shape, sizeOf } from "../../../kernels/sha
 import { InputError } from "../../errors.js";
 import { isFloat } from "../../onnx/model.js";
 import { apply, power } from "../curve.js";
-import { expand, tabulate, valuesOf } from "../host.js";
+import { expand, hostOf, slice, tabulate } from "../host.js";
 import type { Node } from "../ir.js";
 import {
-  decided,
   expectShape,
+  integers,
   known,
   matrixShape,
   move,
   nodeOf,
+  numbersOf,
   reshaped,
   symbolic,
   type Value,
   varies,
 } from "../value.js";
-import { activate, add, mul, scalar, subtract } from "./elementwise.js";
+import { activate, add, extreme, mul, scalar, subtract } from "./elementwise.js";
 import { transposed } from "./movement.js";
-import { axisOf, type Call, type Operator, type Operators } from "./operator.js";
+import { axisOf, type Call, IN_TRAINING, type Operator, type Operators } from "./operator.js";
 
 const DEFAULT_EPSILON = Math.fround(1e-5);
 
@@ -101,21 +102,35 @@ function rowwise(call: Call, x: Value, axes: Shape, make: (x: Node) => Node): Va
   });
 }
 
+/** Folds a constant of whole numbers, as long as the result is one that every type holds exactly. */
+function foldWhole(x: Value, axes: Shape, fn: (a: number, b: number) => number): Value {
+  return alongAxes(x, axes, (matrix) => {
+    const [values, [rows, width]] = [numbersOf(matrix), matrix.shape];
+    const host = tabulate([rows, 1], (row) => values.slice(row * width, (row + 1) * width).reduce(fn));
+    const isExact = (value: number): boolean => Number.isInteger(value) && Math.abs(value) <= 2 ** 24;
+    if (!isFloat(x.type)) return integers(host, x.type);
+    if (x.symbol || ![...values, ...host.data].every(isExact))
+      throw new InputError("it is supported for whole numbers only");
+    return known(host, x.type);
+  });
+}
+
+/** By halves, which overlap in the middle where the width is odd. */
+function maximum(call: Call, x: Value, axes: Shape): Value {
+  const halve = (matrix: Value): Value => {
+    const width = matrix.shape[1];
+    if (width === 1) return matrix;
+    const half = Math.ceil(width / 2);
+    const [left, right] = [0, width - half].map((start) => move(matrix, (host) => slice(host, 1, start, half)));
+    return halve(extreme(call, "max", left, right));
+  };
+  return alongAxes(x, axes, halve);
+}
+
 function sum(call: Call, x: Value, axes: Shape): Value {
-  const ones = (shape: Shape): Value =>
-    known(
-      tabulate(shape, () => 1),
-      "float",
-    );
-  if (!x.symbol && valuesOf(decided(x)).every(Number.isSafeInteger)) {
-    return alongAxes(x, axes, (matrix) => {
-      const [values, [rows, width]] = [valuesOf(decided(matrix)), matrix.shape];
-      return known(
-        tabulate([rows, 1], (row) => range(width).reduce((total, i) => total + values[row * width + i], 0)),
-        x.type,
-      );
-    });
-  }
+  const ones = (shape: Shape): Value => known(expand(hostOf([1], []), shape), "float");
+  const isCount = !x.symbol && numbersOf(x).every((value) => value === 0 || value === 1);
+  if (!isFloat(x.type) || isCount) return foldWhole(x, axes, (a, b) => a + b);
   const last = x.shape.length - 1;
   if (axes.includes(last)) return alongAxes(x, axes, (matrix) => matmul(call, matrix, ones([matrix.shape[1], 1])));
   // Adding whole rows keeps the features of a token together.
@@ -186,6 +201,8 @@ export const LAYERS: Operators = {
     },
   },
   ReduceSum: reduction(sum),
+  ReduceMax: reduction(maximum),
+  ReduceProd: reduction((_, x, axes) => foldWhole(x, axes, (a, b) => a * b)),
   ReduceMean: reduction(mean),
   Softmax: { attributes: ["axis"], lower: softmax },
   LogSoftmax: { attributes: ["axis"], lower: (call, x) => activate(call, softmax(call, x), apply("log")) },
@@ -208,6 +225,8 @@ export const LAYERS: Operators = {
     attributes: ["epsilon", "momentum", "training_mode"],
     lower(call, x, ...statistics) {
       call.requireDefault("training_mode", 0);
+      // Before opset 14, asking for the running statistics is what selects training.
+      if (call.node.outputs.slice(1).some(Boolean)) throw new InputError(IN_TRAINING);
       const [gain, bias, average, variance] = statistics.map((value) => {
         expectShape(value, [x.shape[1]], "a statistic");
         return reshaped(

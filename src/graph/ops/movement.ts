@@ -5,7 +5,7 @@ import { InputError } from "../../errors.js";
 import type { Host } from "../../onnx/model.js";
 import { concatenate, expand, permute, relocate, reshape, slice, tabulate, valuesOf } from "../host.js";
 import { decided, known, matrixShape, move, nodeOf, numbersOf, reshaped, symbolic, type Value } from "../value.js";
-import { axisOf, type Call, type Operators } from "./operator.js";
+import { axisOf, type Call, IN_TRAINING, type Operators } from "./operator.js";
 
 export function transposed(x: Value, order: Shape): Value {
   const rank = x.shape.length;
@@ -60,8 +60,7 @@ export const MOVEMENT: Operators = {
   Dropout: {
     attributes: ["ratio", "seed"],
     lower(_, x, _ratio, training) {
-      if (training && numbersOf(training)[0])
-        throw new InputError("it is in training mode; export the model after model.eval()");
+      if (training && numbersOf(training)[0]) throw new InputError(IN_TRAINING);
       return x;
     },
   },

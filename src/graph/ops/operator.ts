@@ -14,6 +14,8 @@ export interface Operator {
 
 export type Operators = Readonly<Record<string, Operator>>;
 
+export const IN_TRAINING = "it is in training mode; export the model after model.eval()";
+
 export class Call {
   constructor(
     readonly builder: Builder,

@@ -1,0 +1,73 @@
+// Looks through moves, and through sums and products with constants, to the node that does the work.
+
+import { range } from "../../../kernels/shape.js";
+import { type Builder, indexMap, isScalar } from "../builder.js";
+import type { Curve } from "../curve.js";
+import { valuesOf, zip } from "../host.js";
+import type { Mask, Node } from "../ir.js";
+
+/** A node as scale ∘ base[index] + bias, but −∞ where `infinite` is not 0. The constants are laid out as the node is. */
+export interface Affine extends Mask {
+  readonly base: Node;
+  readonly index: Int32Array;
+  readonly infinite?: Node;
+}
+
+/** Rearranges a constant that is laid out as `like`. A scalar stays one. */
+export function rearranged(
+  builder: Builder,
+  constant: Node | undefined,
+  like: Node,
+  index: Int32Array,
+  width: number,
+): Node | undefined {
+  if (!constant || isScalar(constant)) return constant;
+  return builder.take(builder.select(constant, range(like.rows), range(like.width)), index, width);
+}
+
+function isPositive(node: Node): boolean {
+  if (node.op === "constant") return valuesOf(node.values).every((value: number) => value > 0);
+  if (node.op === "mul" || node.op === "add") return isPositive(node.args.a) && isPositive(node.args.b);
+  if (node.op !== "activation" || node.curve === "relu") return false;
+  const keepsSign = (curve: Curve): boolean =>
+    curve.kind === "x" ||
+    (curve.kind === "apply" && (curve.fn === "sqrt" || curve.fn === "recip") && keepsSign(curve.a));
+  return keepsSign(node.curve) && isPositive(node.args.x);
+}
+
+/** A constant's finite part, unless that is all 0, and where it is −∞, if anywhere. */
+function splitInfinite(builder: Builder, term: Node): Pick<Affine, "bias" | "infinite"> {
+  if (term.op !== "constant") return { bias: term };
+  const part = (fn: (value: number) => number): Node | undefined => {
+    const values = zip([term.values], fn);
+    return values.data.some((value: number) => value !== 0) ? builder.constant(values) : undefined;
+  };
+  const isInfinite = (value: number): boolean => value === Number.NEGATIVE_INFINITY;
+  const infinite = part((value) => Number(isInfinite(value)));
+  return { bias: infinite ? part((value) => (isInfinite(value) ? 0 : value)) : term, infinite };
+}
+
+/** `scales` says which factors to look through. */
+export function peel(builder: Builder, node: Node, scales: (factor: Node) => boolean): Affine {
+  if (node.op === "take" && !node.index.includes(-1)) {
+    const inner = peel(builder, node.args.x, scales);
+    const [scale, bias, infinite] = [inner.scale, inner.bias, inner.infinite].map((constant) =>
+      rearranged(builder, constant, node.args.x, node.index, node.width),
+    );
+    return { base: inner.base, index: node.index.map((at) => inner.index[at]), scale, bias, infinite };
+  }
+  if (node.op === "add" && !node.args.b.varies) {
+    const [inner, term] = [peel(builder, node.args.a, scales), splitInfinite(builder, node.args.b)];
+    const plus = (a?: Node, b?: Node): Node | undefined => (a && b ? builder.add(a, b) : (a ?? b));
+    return { ...inner, bias: plus(inner.bias, term.bias), infinite: plus(inner.infinite, term.infinite) };
+  }
+  if (node.op === "mul" && !node.args.b.varies && scales(node.args.b)) {
+    const [inner, { b }] = [peel(builder, node.args.a, scales), node.args];
+    const times = (a?: Node): Node | undefined => a && builder.mul(a, b);
+    const scaled = { ...inner, scale: times(inner.scale) ?? b, bias: times(inner.bias) };
+    // −∞ stays under a positive factor, and goes where a selection drops it.
+    if (node.selects) return { ...scaled, infinite: times(inner.infinite) };
+    if (!inner.infinite || isPositive(b)) return scaled;
+  }
+  return { base: node, index: indexMap(1, node.rows * node.width, (_, i) => i) };
+}

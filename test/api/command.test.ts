@@ -1,0 +1,135 @@
+// The built command, as a person runs it.
+
+import { spawn, spawnSync } from "node:child_process";
+import { once } from "node:events";
+import { readFileSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { dump } from "npyjs";
+import { expect, it, vi } from "vitest";
+import { describeRobustness, printable } from "../../src/cli/print.js";
+import { ProgressLine } from "../../src/cli/progress.js";
+import { certify } from "../../src/index.js";
+import { EXAMPLE, noise, scratchFolder } from "../support/run.js";
+import { transformer } from "../support/transformers.js";
+
+const MAIN = "dist/src/cli/main.js";
+const folder = scratchFolder();
+const zonocert = (...args) => spawnSync(process.execPath, [MAIN, ...args], { encoding: "utf8" });
+
+const [model, input] = [join(folder, "tiny.onnx"), join(folder, "input.npy")];
+writeFileSync(model, transformer().bytes);
+writeFileSync(input, new Uint8Array(dump(Float32Array.from(noise(24, 1)), [4, 6])));
+
+it("runs the README's example as it is written, without BLAS", () => {
+  const readme = readFileSync("README.md", "utf8");
+  const [, command] = /npx zonocert (robustness .*)/.exec(readme);
+  const { status, stdout, stderr } = spawnSync(`"${process.execPath}" ${MAIN} ${command}`, {
+    shell: true,
+    encoding: "utf8",
+    env: { ...process.env, ZONOCERT_BLAS: "none" },
+  });
+  expect([status, stderr]).toEqual([0, ""]);
+  expect(readme).toContain(stdout.slice(0, stdout.indexOf("  ran ")));
+});
+
+it.each([
+  [
+    ["--eps", "1e-4", "--norm", "Inf", "--positions", "0, 2"],
+    0,
+    /^CERTIFIED.*\nwhenever positions 0, 2 all move at once, each by at most 0.0001 in the ℓ∞ norm/,
+  ],
+  [["--max-radius"], 0, /radius +[\d.]+ is proved; an attack succeeds at [\d.]+/],
+  [["--eps", "50"], 1, /^FALSIFIED/],
+  [["--eps", "1e-4", "--max-memory", "1kb"], 3, /^UNKNOWN \(memory\)/],
+])("with %j exits with %i", (flags, code, pattern) => {
+  const { status, stdout } = zonocert("robustness", model, "--input", input, ...flags);
+  expect([status, stdout]).toEqual([code, expect.stringMatching(pattern)]);
+});
+
+it("prints with --json what certify() returns, and nothing else", async () => {
+  const { stdout } = zonocert("robustness", model, "--input", input, "--eps", "50", "--seed", "3", "--json");
+  const result = await certify({ model, seed: 3, property: { kind: "robustness", input, eps: 50 } });
+  expect({ ...JSON.parse(stdout), seconds: 0 }).toEqual({ ...result, seconds: 0 });
+});
+
+it("reads a .npy file in Fortran order as the same tensor", async () => {
+  const values = noise(24, 1);
+  const bytes = Buffer.from(
+    dump(
+      values.map((_, i) => values[(i % 4) * 6 + Math.floor(i / 4)]),
+      [4, 6],
+    ),
+  );
+  bytes.write("True ", bytes.indexOf("False"));
+  writeFileSync(join(folder, "fortran.npy"), bytes);
+  const scores = async (path) =>
+    (await certify({ model, property: { kind: "robustness", input: path, eps: 0 } })).scores;
+  expect(await scores(join(folder, "fortran.npy"))).toEqual(await scores(input));
+});
+
+it.each([
+  [["robustness", model, "--input", input, "--eps", "-1"], /not negative/],
+  [["robustness", model, "--input", input, "--eps", "NaN"], /--eps.*must be a number/],
+  [["robustness", model, "--input", input, "--eps", ""], /--eps.*must be a number/],
+  [["robustness", model, "--input", input, "--eps", "0,5"], /--eps.*must be a number/],
+  [["robustness", model, "--input", model, "--eps", "1"], /not a readable .npy file/],
+  [["robustness", model, "--text", "film", "--eps", "1"], /no tokenizer.json/],
+  [["robustness", input, "--input", input, "--eps", "1"], /not an ONNX model/],
+  [
+    ["robustness", model, "--input", input, "--eps", "1", "--backend", "cuda", "--device", "4096"],
+    /cuda backend is not available/,
+  ],
+  [["robustness"], /missing required argument/],
+  [["prove"], /unknown command/],
+])("refuses bad input with status 2, case %#", (args, pattern) => {
+  const { status, stdout, stderr } = zonocert(...args);
+  expect([status, stdout, stderr]).toEqual([2, "", expect.stringMatching(pattern)]);
+  expect(stderr).not.toMatch(/\n +at /);
+});
+
+it("inspects a model, and examines the machine", () => {
+  expect(zonocert("inspect", model).stdout).toMatch(/^Supported.*input +x: float \[1, 4, 6\], as tensor.*attention 1/s);
+  const { backends, auto } = JSON.parse(zonocert("doctor", "--json").stdout);
+  expect(backends.map(({ name }) => name)).toEqual(["cuda", "cpu"]);
+  expect([backends[1].available, auto]).toEqual([true, backends[0].available ? "cuda" : "cpu"]);
+});
+
+it.skipIf(process.platform === "win32")("stops cleanly on Ctrl-C", async () => {
+  // The hook says when the command is listening for the signal.
+  const hook =
+    "data:text/javascript,process.on('newListener', (name) => name === 'SIGINT' && setImmediate(() => process.send(0)))";
+  const args = ["--import", hook, MAIN, "robustness", EXAMPLE.model, "--text", EXAMPLE.text, "--max-radius"];
+  const child = spawn(process.execPath, args, { stdio: ["ignore", "pipe", "pipe", "ipc"] });
+  await once(child, "message");
+  child.kill("SIGINT");
+  const [[message], [status]] = await Promise.all([once(child.stderr, "data"), once(child, "exit")]);
+  expect([status, `${message}`]).toEqual([130, "zonocert: interrupted; nothing had been proved\n"]);
+});
+
+it.each([true, false])("draws progress only on a terminal: %s", (isTTY) => {
+  let drawn = "";
+  const clock = vi.spyOn(performance, "now").mockReturnValue(0);
+  const line = new ProgressLine({ isTTY, columns: 80, write: (text) => (drawn += text) });
+  clock.mockReturnValue(2000);
+  line.update({ stage: "bound", fraction: 0.5, eps: 0.02, radius: { certified: 0.01 } });
+  line.clear();
+  clock.mockRestore();
+  expect(drawn).toBe(isTTY ? "\r\u001b[K[##########..........] 2 s bounding at 0.02 (proved 0.01)\r\u001b[K" : "");
+});
+
+it("rounds a proved lead down, and keeps a model's text from driving the terminal", () => {
+  const result = {
+    verdict: "certified",
+    label: 0,
+    tokens: ["\u001b[2J"],
+    feed: {},
+    positions: [0],
+    norm: 2,
+    eps: 1,
+    margin: { nominal: 2, lower: 1.999999 },
+    seconds: 0,
+  };
+  const text = printable(describeRobustness(result));
+  expect(text).toContain("at least 1.9999 over");
+  expect(text).not.toContain("\u001b");
+});

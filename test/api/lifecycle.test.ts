@@ -1,0 +1,120 @@
+// Stopping, memory, leaks and concurrency.
+
+import tf from "@tensorflow/tfjs-core";
+import { expect, it, vi } from "vitest";
+import { openBackend } from "../../kernels/backends.js";
+import { range } from "../../kernels/shape.js";
+import { certify, InputError, loadModel } from "../../src/index.js";
+import { EXAMPLE, noise } from "../support/run.js";
+import { transformer } from "../support/transformers.js";
+
+const device = openBackend("auto");
+const { bytes } = transformer({ activation: "relu" });
+const tiny = (seed, eps) => ({
+  kind: "robustness",
+  input: { data: noise(24, seed), shape: [4, 6] },
+  positions: [1 + (seed % 2)],
+  eps,
+});
+const search = {
+  model: EXAMPLE.model,
+  property: { kind: "robustness", text: EXAMPLE.text, positions: [4], maxRadius: true },
+};
+
+it("leaks nothing over a thousand calls, whatever their end", async () => {
+  const [before, tensors] = [device.numDataIds(), tf.engine().state.numTensors];
+  const model = await loadModel(bytes);
+  const [held, ends] = [[], new Set()];
+  for (const i of range(1000)) {
+    const stop = new AbortController();
+    const onProgress = ({ stage }) => i % 50 === 7 && stage === "bound" && stop.abort("stopped");
+    const options = {
+      model,
+      property: tiny(i, i % 50 === 9 ? 50 : 1e-3),
+      signal: stop.signal,
+      onProgress,
+      maxMemory: i % 50 === 8 ? 1 : undefined,
+    };
+    ends.add(await certify(options).then(({ verdict }) => verdict, String));
+    held.push(device.numDataIds());
+  }
+  expect([...ends]).toEqual(expect.arrayContaining(["certified", "falsified", "unknown", "stopped"]));
+  expect(Math.max(...held.slice(500))).toBeLessThanOrEqual(Math.max(...held.slice(0, 500)));
+  model.dispose();
+  await certify({ model: bytes, property: tiny(0, 1e-3) });
+  expect([device.numDataIds(), tf.engine().state.numTensors]).toEqual([before, tensors]);
+  await expect(certify({ model, property: tiny(0, 0) })).rejects.toThrow(InputError);
+});
+
+it("gives concurrent calls the results that they get alone, even if one is aborted and the model disposed", async () => {
+  const before = device.numDataIds();
+  const model = await loadModel(bytes);
+  const call = async (i, signal) => ({
+    ...(await certify({ model, property: tiny(i, 10 ** ((i % 4) - 3)), signal })),
+    seconds: 0,
+  });
+  const alone = [];
+  for (const i of range(12)) alone.push(await call(i));
+  const stop = new AbortController();
+  const [aborted, together] = [call(3, stop.signal), Promise.all(range(12).map((i) => call(i)))];
+  setImmediate(() => stop.abort(new Error("stopped")));
+  model.dispose();
+  await expect(aborted).rejects.toThrow("stopped");
+  expect(await together).toEqual(alone);
+  expect(device.numDataIds()).toBe(before);
+});
+
+it("leaves the application's tfjs backend alone", async () => {
+  const backends = [tf.getBackend(), tf.engine().backendNames()];
+  await certify({ model: bytes, property: tiny(0, 0) });
+  expect([tf.getBackend(), tf.engine().backendNames()]).toEqual(backends);
+});
+
+it("rejects with the signal's reason, before it starts and in mid-run", async () => {
+  const reason = new Error("enough");
+  await expect(certify({ ...search, signal: AbortSignal.abort(reason) })).rejects.toBe(reason);
+  for (const when of ["prepare", "bound"]) {
+    const stop = new AbortController();
+    await expect(
+      certify({ ...search, signal: stop.signal, onProgress: ({ stage }) => stage === when && stop.abort(reason) }),
+    ).rejects.toBe(reason);
+  }
+});
+
+it("resolves as unknown on a timeout", async () => {
+  expect(await certify({ ...search, timeout: 1e-3 })).toMatchObject({
+    verdict: "unknown",
+    reason: "timeout",
+    radius: { certified: 0 },
+  });
+});
+
+it("keeps the radius that was proved before a timeout", async ({ onTestFinished }) => {
+  vi.useFakeTimers({ toFake: ["setTimeout", "clearTimeout"] });
+  onTestFinished(() => vi.useRealTimers());
+  let proved = 0;
+  const onProgress = ({ radius }) => {
+    proved = radius?.certified ?? proved;
+    if (proved > 0) vi.runAllTimers();
+  };
+  const result = await certify({ model: bytes, property: { ...tiny(1), maxRadius: true }, onProgress });
+  expect(result).toMatchObject({ verdict: "certified", reason: "timeout", radius: { certified: proved } });
+});
+
+it.each(["1KiB", "8MiB"])("finds out that a bound does not fit in %s before it starts", async (maxMemory) => {
+  const stages = new Set();
+  const property = { kind: "robustness", text: EXAMPLE.text, eps: 0.001 };
+  const result = await certify({
+    model: EXAMPLE.model,
+    property,
+    domain: "zonotope",
+    maxMemory,
+    onProgress: ({ stage }) => stages.add(stage),
+  });
+  expect(result).toMatchObject({
+    verdict: "unknown",
+    reason: "memory",
+    detail: expect.stringMatching(/needs [\d.]+ MiB/),
+  });
+  expect(stages).not.toContain("bound");
+});

@@ -1,0 +1,224 @@
+// One suite for every backend.
+
+import tf from "@tensorflow/tfjs-core";
+import { beforeAll, describe, expect, it } from "vitest";
+import { openBackend } from "../../kernels/backends.js";
+import { CpuDevice } from "../../kernels/cpu/device.js";
+import { CudaDevice } from "../../kernels/cuda/device.js";
+import { einsum } from "../../kernels/einsum.js";
+import { gradient } from "../../kernels/gradient.js";
+import { PRIMITIVES } from "../../kernels/primitives.js";
+import { range, rowMajor, sizeOf } from "../../kernels/shape.js";
+import { finish } from "../../kernels/task.js";
+import { Tensor } from "../../kernels/tensor.js";
+import { METHODS } from "../../src/domains/index.js";
+import { FUNCTION_ERROR } from "../../src/domains/rounding.js";
+import { evaluate } from "../../src/graph/evaluate.js";
+import { buildHostCuda, hasCompiler, ifAvailable } from "../support/cuda.js";
+import { abs, exact, FUNCTIONS, times } from "../support/exact.js";
+import { expectClose, graphOf, load, noise, random, run, scratchFolder } from "../support/run.js";
+import { transformer, ZOO } from "../support/transformers.js";
+
+const folder = scratchFolder();
+const reference = new CpuDevice("none");
+const system = new CpuDevice();
+const gpu = ifAvailable(() => openBackend("cuda"), Boolean(process.env.ZONOCERT_REQUIRE_GPU));
+
+const BACKENDS = {
+  "cpu with the built-in GEMM": () => reference,
+  "cpu with BLAS": (system.hasBlas || process.env.ZONOCERT_REQUIRE_TOOLS) && (() => system),
+  "cuda on the host":
+    hasCompiler && (() => buildHostCuda(folder) && new CudaDevice({ searchPath: folder, cacheFolder: folder })),
+  "cuda on a GPU": gpu && (() => gpu),
+};
+
+function naiveEinsum(spec, extents, operands) {
+  const [inputs, output] = spec.split("->");
+  const labels = Object.keys(extents);
+  const shapeOf = (term) => [...term].map((label) => extents[label]);
+  const result = new Float64Array(sizeOf(shapeOf(output)));
+  const steps = rowMajor(shapeOf(labels));
+  const terms = [...inputs.split(","), output].map((term) => [
+    [...term].map((label) => labels.indexOf(label)),
+    rowMajor(shapeOf(term)),
+  ]);
+  for (let i = 0; i < sizeOf(shapeOf(labels)); i++) {
+    const [a, b, c] = terms.map(([axes, strides]) =>
+      axes.reduce((sum, axis, j) => sum + (Math.floor(i / steps[axis]) % extents[labels[axis]]) * strides[j], 0),
+    );
+    result[c] += operands[0][a] * operands[1][b];
+  }
+  return result;
+}
+
+for (const [name, open] of Object.entries(BACKENDS)) {
+  describe.skipIf(!open)(name, () => {
+    let device;
+    beforeAll(() => {
+      device = open();
+    });
+
+    it("computes each smooth function within its stated error", async () => {
+      const signed = Float64Array.of(...noise(24, 1).map((x) => 2.5 * x), 1e-9, -1e-30, 0.84375, 5.9);
+      const points = (fn) => (fn === "sqrt" || fn === "log" ? noise(12, 2).map((x) => 0.2 + Math.abs(x)) : signed);
+      const names = Object.keys(FUNCTIONS);
+      const results = await run(
+        Object.fromEntries(names.map((fn) => [fn, Tensor.data(points(fn)).apply(fn)])),
+        {},
+        device,
+      );
+      for (const fn of names) {
+        for (const [i, x] of points(fn).entries()) {
+          const truth = FUNCTIONS[fn](exact(x));
+          // A quarter of what the bounds allow.
+          expect(
+            abs(exact(results[fn][i]) - truth) <= times(abs(truth), exact(FUNCTION_ERROR / 4)),
+            `${fn}(${x})`,
+          ).toBe(true);
+        }
+      }
+    });
+
+    it("lets no primitive, reduction or product hide a NaN or an infinity", async () => {
+      const bad = Tensor.data(Float64Array.of(Number.NaN, Number.POSITIVE_INFINITY, Number.NEGATIVE_INFINITY));
+      const zero = Tensor.data(new Float64Array(3));
+      const outputs = { min: zero.min(bad), div: zero.div(bad) };
+      for (const [op, print] of Object.entries(PRIMITIVES)) {
+        const orders =
+          print.length === 1
+            ? [[bad]]
+            : [
+                [bad, zero],
+                [zero, bad],
+              ];
+        for (const [i, args] of orders.entries()) outputs[`${op}${i}`] = Tensor.from({ kind: "map", op }, args, [3]);
+      }
+      for (const [length, at] of [
+        [3, 0],
+        [3, 2],
+        [70, 0],
+        [70, 37],
+        [70, 69],
+      ]) {
+        const values = noise(3 * length, 3);
+        for (const [row, value] of [Number.NaN, 1 / 0, -1 / 0].entries()) values[row * length + at] = value;
+        const rows = Tensor.data(values, [3, length]);
+        for (const op of ["sum", "max"]) outputs[`${op} ${length} ${at}`] = rows.reduce(op, [1]);
+        outputs[`gemm ${length} ${at}`] = einsum(
+          "ij,jk->ik",
+          rows,
+          Tensor.data(new Float64Array(length * 40), [length, 40]),
+        );
+      }
+      for (const [op, values] of Object.entries(await run(outputs, {}, device)))
+        expect(values.some(Number.isFinite), op).toBe(false);
+    });
+
+    it("reduces along every set of axes", async () => {
+      const shape = [5, 37, 35];
+      const values = noise(sizeOf(shape), 4);
+      const sets = [[0], [1], [2], [0, 1], [0, 2], [1, 2], [0, 1, 2]];
+      const cases = sets.flatMap((axes) => ["sum", "max"].map((op) => [op, axes]));
+      const results = await run(
+        Object.fromEntries(cases.map(([op, axes]) => [op + axes, Tensor.data(values, shape).sub(9).reduce(op, axes)])),
+        {},
+        device,
+      );
+      for (const [op, axes] of cases) {
+        const kept = shape.map((extent, axis) => (axes.includes(axis) ? 1 : extent));
+        const expected = new Float64Array(sizeOf(kept)).fill(op === "sum" ? 0 : -1 / 0);
+        values.forEach((value, i) => {
+          const at = rowMajor(shape).reduce(
+            (sum, step, axis) => sum + (Math.floor(i / step) % kept[axis]) * rowMajor(kept)[axis],
+            0,
+          );
+          expected[at] = op === "sum" ? expected[at] + (value - 9) : Math.max(expected[at], value - 9);
+        });
+        expectClose(results[op + axes], expected, 1e-13);
+      }
+    });
+
+    it.each([
+      ["ij,jk->ik", { i: 67, j: 259, k: 7 }],
+      ["ji,jk->ki", { i: 3, j: 9, k: 515 }],
+      ["ij,kj->ik", { i: 1, j: 40, k: 30 }],
+      ["ji,kj->ik", { i: 30, j: 40, k: 1 }],
+      ["iha,jha->hij", { i: 9, j: 7, h: 3, a: 8 }],
+      ["ieha,jha->hije", { i: 4, e: 6, j: 7, h: 3, a: 8 }],
+      ["ijhg,jhbga->ihbga", { i: 8, j: 8, h: 2, g: 3, b: 4, a: 5 }],
+      ["ajb,bka->jk", { a: 4, b: 5, j: 6, k: 7 }],
+      ["iab,iba->i", { i: 3, a: 20, b: 20 }],
+      ["haha,hb->ab", { h: 3, a: 4, b: 2 }],
+      ["ia,ib->iba", { i: 3, a: 4, b: 5 }],
+    ])("computes %s", async (spec, extents) => {
+      const shapes = spec
+        .split("->")[0]
+        .split(",")
+        .map((term) => [...term].map((label) => extents[label]));
+      const operands = shapes.map((shape, i) => noise(sizeOf(shape), 5 + i));
+      const { y } = await run(
+        { y: einsum(spec, ...operands.map((values, i) => Tensor.data(values, shapes[i]))) },
+        {},
+        device,
+      );
+      expectClose(y, naiveEinsum(spec, extents, operands), 1e-12);
+    });
+
+    it("gives the same product when it is cut into segments", async () => {
+      const hurried = Object.create(device, { segmentWork: { value: 3000 } });
+      const products = {
+        plain: einsum("ij,jk->ik", random([41, 20], 1), random([20, 33], 2)),
+        turned: einsum("pji,pkj->pik", random([3, 20, 41], 1), random([3, 33, 20], 2)),
+      };
+      const [cut, whole] = [await run(products, {}, hurried), await run(products, {}, reference)];
+      for (const key of Object.keys(products)) expectClose(cut[key], whole[key], 1e-13);
+    });
+
+    it("moves elements exactly, and their gradients back", async () => {
+      const x = Tensor.data(Float64Array.from(range(12)), [4, 3]);
+      const outputs = {
+        picked: x.rows([3, 0, 3]),
+        strided: x.rows([1, 3]).transpose().reshape([6]),
+        eye: Tensor.eye(2),
+        diagonal: x.rows([0, 1, 2]).mul(2).diagonal(),
+      };
+      const input = Tensor.input("x", [4, 2, 2]);
+      const { counts } = await run({ counts: gradient(input.rows([3, 0, 3]), input) }, { x: noise(16, 1) }, device);
+      expect([...counts]).toEqual([1, 0, 0, 2].flatMap((count) => [count, count, count, count]));
+      const results = await run(outputs, {}, device);
+      expect(Object.values(results).map((values) => [...values])).toEqual([
+        [9, 10, 11, 0, 1, 2, 9, 10, 11],
+        [3, 9, 4, 10, 5, 11],
+        [1, 0, 0, 1],
+        [0, 8, 16],
+      ]);
+    });
+
+    it("replays a program on new inputs, and frees all that it took", async () => {
+      const before = device.numDataIds();
+      const program = load({ y: einsum("ij,jk->ik", Tensor.input("x", [16, 16]), Tensor.eye(16)).mul(3) }, device);
+      for (const seed of range(4))
+        expect((await program.run({ x: noise(256, seed) })).y).toEqual(noise(256, seed).map((x) => 3 * x));
+      program.dispose();
+      expect(device.numDataIds()).toBe(before);
+      expect(tf.getKernelsForBackend(`zonocert-${device.name}`)).toHaveLength(2);
+    });
+
+    it.each(["pre-norm, causal, packed projections", "nothing fused"])(
+      "evaluates, differentiates and bounds alike: %s",
+      async (model) => {
+        const { root, x, centre } = await graphOf(transformer({ ...ZOO[model], layers: 1 }).bytes);
+        const y = finish(evaluate(root, x));
+        const outputs = { y, slope: gradient(y, x) };
+        const region = { centre: x, radius: Tensor.of(1e-3), positions: [0, 2], norm: 2 };
+        for (const [method] of Object.values(METHODS))
+          outputs[method.name] = finish(method.bound(root, region)).lower();
+        const [actual, expected] = [
+          await run(outputs, { x: centre }, device),
+          await run(outputs, { x: centre }, reference),
+        ];
+        for (const key of Object.keys(outputs)) expectClose(actual[key], expected[key], 1e-9);
+      },
+    );
+  });
+}

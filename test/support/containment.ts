@@ -1,0 +1,158 @@
+// Measures how far real values go in the sets that a domain gives, after every operation.
+//
+// The gauge of a value is 1 on its set's boundary. For a zonotope, the input's own symbols are known, so the value
+// less its linear part must lie in the remainder ellipsoid: a much stronger test than lying in the bounding box.
+
+import { gradient } from "../../kernels/gradient.js";
+import { range } from "../../kernels/shape.js";
+import { finish } from "../../kernels/task.js";
+import { Tensor } from "../../kernels/tensor.js";
+import { Approx } from "../../src/domains/approx.js";
+import { propagateIntervals } from "../../src/domains/interval.js";
+import { Ellipsoid } from "../../src/domains/zonotope/ellipsoid.js";
+import { propagateZonotopes } from "../../src/domains/zonotope/index.js";
+import { Deviation, Zonotope } from "../../src/domains/zonotope/zonotope.js";
+import { evaluate } from "../../src/graph/evaluate.js";
+import { furthest, rowOf } from "../../src/search/balls.js";
+import { normal } from "../../src/search/random.js";
+import { load, run } from "./run.js";
+
+const zonotopes = (exact) => ({
+  propagate: (root, region, after) => propagateZonotopes(root, Zonotope.input(region, exact), after),
+  describe: ({ centre, deviation }) => ({
+    centre,
+    ellipsoid: Ellipsoid.settled(deviation.remainder().matrix).matrix.value,
+    ...(deviation.generators && { generators: deviation.generators.vectors.value }),
+  }),
+  halve({ centre, deviation }) {
+    const half = Deviation.fresh(deviation.remainder().scaled(Approx.of(0.5).expand([1, 1, 1])));
+    return Zonotope.of(Approx.of(centre), half.plus(deviation.mapGenerators((vectors) => vectors)));
+  },
+});
+
+export const DOMAINS = {
+  interval: {
+    propagate: propagateIntervals,
+    describe: (box) => ({ centre: box.value, radii: box.upper().sub(box.value) }),
+    halve: (box) => Approx.within(box.value, box.upper().sub(box.value).mul(0.5)),
+  },
+  zonotope: zonotopes(true),
+  "zonotope without generators": zonotopes(false),
+};
+
+/** Q⁻¹r, by Gaussian elimination, which needs no pivoting for a positive definite Q. */
+function solve(matrix, residual) {
+  const k = residual.length;
+  const rows = range(k).map((i) => [...rowOf(matrix, i, k), residual[i]]);
+  for (let i = 0; i < k; i++) {
+    if (!(rows[i][i] > 0)) throw new Error("an ellipsoid's matrix is not positive definite");
+    for (let j = 0; j < k; j++)
+      if (j !== i) rows[j] = rows[j].map((value, c) => value - (rows[j][i] / rows[i][i]) * rows[i][c]);
+  }
+  return Float64Array.from(rows, (row, i) => row[k] / row[i]);
+}
+
+/** The gauge of one row, its gradient in the value, and its gradient in the symbols. */
+function gaugeOf(set, node, row, values, symbols) {
+  const { width } = node;
+  const vectors = set.generators && rowOf(set.generators, row, symbols.length * width);
+  const linear = (a) => (vectors ? symbols.reduce((sum, symbol, e) => sum + symbol * vectors[e * width + a], 0) : 0);
+  const residual = rowOf(values, row, width).map((value, a) => value - set.centre[row * width + a] - linear(a));
+  if (set.radii) {
+    const shares = residual.map((value, a) => (value === 0 ? 0 : Math.abs(value) / set.radii[row * width + a]));
+    const gauge = Math.max(...shares);
+    return { gauge, pull: residual.map((value, a) => (shares[a] === gauge ? Math.sign(value) : 0)) };
+  }
+  const pull = solve(rowOf(set.ellipsoid, row, width * width), residual);
+  const push =
+    vectors && symbols.map((_, e) => -pull.reduce((sum, value, a) => sum + value * vectors[e * width + a], 0));
+  return { gauge: Math.sqrt(Math.abs(pull.reduce((sum, value, a) => sum + value * residual[a], 0))), pull, push };
+}
+
+/**
+ * The largest gauge that each node reaches, on sampled points and on points that an optimiser steers out of the set.
+ * `halved` picks the nodes whose remainder is halved, and `device` computes the sets.
+ */
+export async function containment(
+  { root, x, centre },
+  domainName,
+  { positions, norm, radius, halved, device, samples = 30, steps = 10 },
+) {
+  const domain = DOMAINS[domainName];
+  const described = new Map();
+  const record = (node, computed) => {
+    const value = halved?.(node) ? domain.halve(computed) : computed;
+    if (node.varies && node.op !== "input") described.set(node, domain.describe(value));
+    return value;
+  };
+  finish(domain.propagate(root, { centre: x, radius: Tensor.of(radius), positions, norm }, record));
+  const nodes = [...described.keys()];
+  const named = nodes.flatMap((node) =>
+    Object.entries(described.get(node)).map(([part, tensor]) => [`${node.id} ${part}`, tensor]),
+  );
+  const parts = await run(Object.fromEntries(named), { x: centre }, device);
+  const sets = new Map(
+    nodes.map((node) => [
+      node,
+      Object.fromEntries(Object.keys(described.get(node)).map((part) => [part, parts[`${node.id} ${part}`]])),
+    ]),
+  );
+
+  const values = {};
+  const keep = (node, value) => {
+    if (described.has(node)) values[node.id] = value;
+    return value;
+  };
+  finish(evaluate(root, x, keep));
+  const objective = nodes
+    .map(({ id, rows, width }) => values[id].mul(Tensor.input(`${id}`, [rows, width])).sum(0, 1))
+    .reduce((a, b) => a.add(b));
+  const [forward, backward] = [load(values), load({ slope: gradient(objective, x) })];
+  const noWeights = () => Object.fromEntries(nodes.map(({ id, rows, width }) => [id, new Float64Array(rows * width)]));
+
+  const around = { centre, positions, norm, width: x.shape[1] };
+  const worst = new Map(nodes.map((node) => [node, 0]));
+  /** Measures every node, and returns the direction that takes `target` further out. */
+  const visit = async (offset, target) => {
+    const point = centre.map((value, i) => value + radius * (1 - 1e-9) * offset[i]);
+    const symbols = positions.flatMap((position) =>
+      [...rowOf(point, position, around.width)].map(
+        (value, a) => (value - centre[position * around.width + a]) / radius || 0,
+      ),
+    );
+    const actual = await forward.run({ x: point });
+    let steer;
+    for (const node of target ? [target] : nodes) {
+      const rows = range(node.rows).map((row) => ({
+        row,
+        ...gaugeOf(sets.get(node), node, row, actual[node.id], symbols),
+      }));
+      worst.set(node, Math.max(worst.get(node), ...rows.map(({ gauge }) => gauge)));
+      steer = rows.reduce((a, b) => (b.gauge > a.gauge ? b : a));
+    }
+    if (!target) return undefined;
+    const weights = noWeights();
+    weights[target.id].set(steer.pull, steer.row * target.width);
+    const { slope } = await backward.run({ x: point, ...weights });
+    for (const [e, push] of (steer.push ?? []).entries())
+      slope[positions[Math.floor(e / around.width)] * around.width + (e % around.width)] += push / radius;
+    return slope;
+  };
+
+  const random = normal(11);
+  const corner = () => furthest(around, centre.map(random));
+  await visit(centre.map(() => 0));
+  for (const sample of range(samples)) await visit(corner().map((value) => value * (sample % 3 === 0 ? 0.5 : 1)));
+  for (const node of nodes.flatMap((own) => (own === root ? [own, own, own] : own))) {
+    let offset = corner();
+    for (const step of range(steps)) {
+      const target = furthest(around, await visit(offset, node));
+      offset = offset.map((value, i) => value + (step % 3 === 1 ? 0.5 : 1) * (target[i] - value));
+    }
+  }
+  for (const program of [forward, backward]) program.dispose();
+  return [...worst].map(([node, gauge]) => ({ op: node.op, gauge }));
+}
+
+/** A set that is NaN contains nothing, so it counts as an escape. */
+export const escapes = (results) => results.filter(({ gauge }) => !(gauge <= 1));

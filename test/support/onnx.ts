@@ -1,0 +1,104 @@
+// Writes small ONNX models, and runs them on onnxruntime.
+
+import schema from "onnx-proto";
+import { sizeOf } from "../../kernels/shape.js";
+import { normal } from "../../src/search/random.js";
+
+export const { onnx } = schema;
+export const [FLOAT, INT64, BOOL, DOUBLE] = [1, 7, 9, 11];
+
+function attribute([name, value]) {
+  if (typeof value === "string") return { name, type: 3, s: Buffer.from(value) };
+  if (Array.isArray(value)) return { name, type: 7, ints: value };
+  if (typeof value === "object") return { name, type: 4, t: value };
+  return ["alpha", "beta", "epsilon", "min", "max"].includes(name)
+    ? { name, type: 1, f: value }
+    : { name, type: 2, i: value };
+}
+
+const port = (name, elemType, shape) => ({
+  name,
+  type: {
+    tensorType: {
+      elemType,
+      shape: shape && {
+        dim: shape.map((extent) => (typeof extent === "string" ? { dimParam: extent } : { dimValue: extent })),
+      },
+    },
+  },
+});
+
+export class Writer {
+  nodes = [];
+  weights = [];
+  inputs = [];
+
+  constructor({ opset = 17, seed = 1, type = FLOAT } = {}) {
+    Object.assign(this, { opset, type, random: normal(seed) });
+  }
+
+  input(name, shape, type = this.type) {
+    this.inputs.push(port(name, type, shape));
+    return name;
+  }
+
+  tensor(values, dims = [values.length], dataType = this.type) {
+    const Raw = { [FLOAT]: Float32Array, [DOUBLE]: Float64Array, [INT64]: BigInt64Array, [BOOL]: Uint8Array }[dataType];
+    const name = `w${this.weights.length}`;
+    const rawData = new Uint8Array(Raw.from(values, dataType === INT64 ? BigInt : Number).buffer);
+    this.weights.push({ name, dims, dataType, rawData });
+    return name;
+  }
+
+  scalar = (value) => this.tensor([value], []);
+  ints = (values, dims = [values.length]) => this.tensor(values, dims, INT64);
+  noise = (dims, scale = 1, mean = 0) =>
+    this.tensor(
+      Array.from({ length: sizeOf(dims) }, () => mean + scale * this.random()),
+      dims,
+    );
+
+  op(opType, input, attributes = {}, outputs = 1) {
+    const name = `${opType}_${this.nodes.length}`;
+    const output = Array.from({ length: outputs }, (_, i) => `${name}:${i}`);
+    this.nodes.push({ name, opType, input, output, attribute: Object.entries(attributes).map(attribute) });
+    return outputs === 1 ? output[0] : output;
+  }
+
+  /** For operators whose list of axes became an input at opset `since`. */
+  withAxes(opType, x, axes, since, attributes = {}) {
+    return this.opset >= since
+      ? this.op(opType, [x, this.ints(axes)], attributes)
+      : this.op(opType, [x], { axes, ...attributes });
+  }
+
+  mean = (x, axis, keepdims = 1) => this.withAxes("ReduceMean", x, [axis], 18, { keepdims });
+  reshape = (x, shape) => this.op("Reshape", [x, this.ints(shape)]);
+  dense = (x, from, to) =>
+    this.op("Add", [this.op("MatMul", [x, this.noise([from, to], from ** -0.5)]), this.noise([to], 0.2)]);
+
+  finish(output) {
+    const graph = {
+      name: "test",
+      node: this.nodes,
+      initializer: this.weights,
+      input: this.inputs,
+      output: [port(output, this.type)],
+    };
+    return onnx.ModelProto.encode({ irVersion: 8, opsetImport: [{ version: this.opset }], graph }).finish();
+  }
+}
+
+/** `feeds` maps each input's name to its type, values and shape. */
+export async function oracle(bytes, feeds) {
+  const { InferenceSession, Tensor } = await import("onnxruntime-node");
+  const options = { graphOptimizationLevel: "disabled", intraOpNumThreads: 1, logSeverityLevel: 3 };
+  const session = await InferenceSession.create(bytes, options);
+  const tensors = Object.entries(feeds).map(([name, [type, values, shape]]) => [
+    name,
+    new Tensor(type, Array.from(values, type === "int64" ? BigInt : Number), shape),
+  ]);
+  const { data, dims } = (await session.run(Object.fromEntries(tensors)))[session.outputNames[0]];
+  await session.release();
+  return { values: [...data], shape: dims };
+}

@@ -1,0 +1,71 @@
+// One small model for each bound rule. Few dimensions leave little slack, so a wrong term shows.
+
+import { Writer } from "./onnx.js";
+import { graphOf } from "./run.js";
+import { ACTIVATIONS, attention, NORMS } from "./transformers.js";
+
+const mlp =
+  (activation) =>
+  (w, x, { d }) =>
+    w.dense(activation(w, w.dense(x, d, 3)), 3, 1);
+const shifted = (w, x) => w.op("Add", [x, w.scalar(6)]);
+
+/** `op` is the operation under test, and `n` × `d` the input. A `loose` case never reaches half of its remainder. */
+export const RULES = {
+  ...Object.fromEntries(
+    Object.entries(ACTIVATIONS).flatMap(([name, make]) => [
+      [name, { op: "activation", n: 6, d: 1, make }],
+      [`${name} in an MLP`, { op: "activation", n: 6, d: 2, make: mlp(make) }],
+    ]),
+  ),
+  ...Object.fromEntries(
+    ["Exp", "Log", "Sqrt", "Reciprocal"].map((op) => [
+      op,
+      { op: "activation", n: 3, d: 2, make: (w, x) => w.op(op, [shifted(w, x)]) },
+    ]),
+  ),
+  LayerNorm: { op: "norm", n: 3, d: 4, radius: 0.1, make: (w, x, { d }) => NORMS.fused(w, x, d) },
+  RMSNorm: { op: "norm", n: 3, d: 3, radius: 0.1, make: (w, x, { d }) => NORMS.rms(w, x, d) },
+  softmax: { op: "softmax", n: 6, d: 2, make: (w, x) => w.op("Softmax", [w.op("Mul", [x, w.noise([2], 0.3, 2)])]) },
+  "attention with one feature": {
+    op: "attention",
+    n: 2,
+    d: 1,
+    make: (w, x, spec) => attention(w, x, { ...spec, lead: [], heads: 1 }),
+  },
+  "attention with two heads": {
+    op: "attention",
+    n: 3,
+    d: 4,
+    radius: 0.1,
+    loose: true,
+    make: (w, x, spec) => attention(w, x, { ...spec, lead: [], heads: 2, mask: "filled" }),
+  },
+  product: { op: "mul", n: 2, d: 2, make: (w, x) => w.op("Mul", [w.dense(x, 2, 1), w.dense(x, 2, 1)]) },
+  "product of matrices": {
+    op: "matmul",
+    n: 2,
+    d: 2,
+    make: (w, x) => w.op("MatMul", [w.dense(x, 2, 2), w.dense(x, 2, 1)]),
+  },
+  "sum of rows": { op: "matmul", n: 3, d: 1, make: (w, x) => w.op("MatMul", [w.noise([2, 3]), w.op("Mul", [x, x])]) },
+  transpose: { op: "take", n: 3, d: 1, make: (w, x) => w.op("Transpose", [w.op("Mul", [x, x])]) },
+  "join of features": {
+    op: "add",
+    n: 2,
+    d: 1,
+    make: (w, x) => w.op("Concat", [w.op("Mul", [x, x]), w.noise([2, 1]), w.op("Exp", [x])], { axis: 1 }),
+  },
+  "skip connection": {
+    op: "add",
+    n: 3,
+    d: 2,
+    make: (w, x) => ((y) => w.op("Sub", [w.dense(y, 2, 2), y]))(w.op("Mul", [x, x])),
+  },
+  mean: { op: "mean", n: 3, d: 2, make: (w, x) => w.mean(w.op("Mul", [x, x]), -1) },
+};
+
+export function ruleGraph(rule, seed) {
+  const w = new Writer({ opset: 20, seed });
+  return graphOf(w.finish(rule.make(w, w.input("x", [rule.n, rule.d]), rule)), seed + 100);
+}
