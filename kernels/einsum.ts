@@ -4,8 +4,8 @@ import { planGemm } from "./gemm.js";
 import { type Layout, range, rowMajor, sizeOf } from "./shape.js";
 import { Tensor } from "./tensor.js";
 
-/** Below this many multiplications a matrix, the call into BLAS costs more than the product. */
-const SMALLEST_GEMM = 256;
+/** Rough costs, in the time that a loop takes for one element: a call into BLAS, and a product inside one. */
+const [CALL_COST, PRODUCT_COST] = [1500, 0.05];
 
 export function parseSpec(spec: string): { inputs: string[]; output: string } {
   const [inputs, output] = spec.split("->");
@@ -41,6 +41,41 @@ export function extentsOf(
 
 const where = (labels: string, test: (label: string) => boolean): string => [...new Set(labels)].filter(test).join("");
 
+/** The operands and the result's order for the cheapest GEMM, counting copies, if it beats a loop. */
+function cheapestGemm(
+  operands: readonly Tensor[],
+  labels: readonly string[],
+  orders: readonly string[],
+  shapeOf: (labels: string) => number[],
+): Tensor | undefined {
+  const products = sizeOf(shapeOf(where(labels.join(""), () => true)));
+  const packed = (own: string): Layout => ({ shape: shapeOf(own), strides: rowMajor(shapeOf(own)), offset: 0 });
+  let [best, least]: [(() => Tensor) | undefined, number] = [undefined, products];
+  for (const copies of [
+    [false, false],
+    [true, false],
+    [false, true],
+    [true, true],
+  ]) {
+    for (const order of orders) {
+      const copied = operands.reduce((sum, { shape }, i) => sum + (copies[i] ? sizeOf(shape) : 0), 0);
+      // A result in another order than the one asked for is read with strides later.
+      const fixed = copied + (order === orders[0] ? 0 : sizeOf(shapeOf(order))) + products * PRODUCT_COST;
+      if (fixed + CALL_COST >= least) continue;
+      const all = [labels[0], labels[1], order] as const;
+      const gemm = planGemm(all, [...operands.map((x, i) => (copies[i] ? packed(labels[i]) : x)), packed(order)]);
+      const cost = gemm ? fixed + CALL_COST * sizeOf(gemm.batch.map(({ extent }) => extent)) : least;
+      if (cost >= least) continue;
+      least = cost;
+      best = () => {
+        const args = operands.map((x, i) => (copies[i] ? x.copy() : x));
+        return arrange(Tensor.from({ kind: "contract", labels: all }, args, shapeOf(order)), order, orders[0]);
+      };
+    }
+  }
+  return best?.();
+}
+
 /** `einsum("ij,jk->ik", a, b)`. An axis of extent 1 broadcasts. */
 export function einsum(spec: string, ...operands: Tensor[]): Tensor {
   const { inputs, output } = parseSpec(spec);
@@ -48,28 +83,16 @@ export function einsum(spec: string, ...operands: Tensor[]): Tensor {
   const shapeOf = (labels: string): number[] => [...labels].map((label) => extents.get(label) ?? 1);
   const summed = where(inputs.join(""), (label) => !output.includes(label) && extents.get(label) !== 1);
   const own = inputs.map((labels, i) => where(labels, (label) => operands[i].shape[labels.indexOf(label)] > 1));
+  const isInBoth = (label: string): boolean => own.every((labels) => labels.includes(label));
 
-  if (operands.length === 2 && summed && [...summed].every((label) => own.every((labels) => labels.includes(label)))) {
-    const shared = where(output, (label) => own.every((labels) => labels.includes(label)));
-    const [left, right] = own.map((labels) =>
-      where(labels, (label) => output.includes(label) && !shared.includes(label)),
-    );
-    if (left + right && sizeOf(shapeOf(left + right + summed)) >= SMALLEST_GEMM) {
-      const view = (i: number, labels: string): Tensor => arrange(operands[i], inputs[i], labels);
-      const [a, b] = [shared + left + summed, shared + summed + right];
-      const asked = where(output, (label) => extents.get(label) !== 1);
-      // The cheapest arrangement that BLAS can address: no copy, then a copy of the smaller operand, and so on.
-      const smallerFirst = sizeOf(shapeOf(a)) <= sizeOf(shapeOf(b)) ? [1, 2] : [2, 1];
-      for (const copied of [0, ...smallerFirst, 3]) {
-        const args = [a, b].map((labels, i) => (copied & (1 << i) ? view(i, labels).copy() : view(i, labels)));
-        if (args.some((arg) => arg.source.operation.kind === "literal")) continue;
-        for (const c of [asked, shared + left + right]) {
-          const result: Layout = { shape: shapeOf(c), strides: rowMajor(shapeOf(c)), offset: 0 };
-          if (!planGemm([a, b, c], [...args, result])) continue;
-          return arrange(Tensor.from({ kind: "contract", labels: [a, b, c] }, args, result.shape), c, output);
-        }
-      }
-    }
+  if (operands.length === 2 && summed && [...summed].every(isInBoth)) {
+    const shared = where(output, isInBoth);
+    const [left, right] = own.map((labels) => where(labels, (label) => output.includes(label) && !isInBoth(label)));
+    const labels = [shared + left + summed, shared + summed + right];
+    const asked = where(output, (label) => extents.get(label) !== 1);
+    const views = operands.map((x, i) => arrange(x, inputs[i], labels[i]));
+    const product = left + right && cheapestGemm(views, labels, [asked, shared + left + right], shapeOf);
+    if (product) return arrange(product, asked, output);
   }
 
   // The loop runs in the order in which its largest operand is stored.

@@ -37,7 +37,7 @@ export interface Source {
 }
 
 /** A reduction longer than this runs in two stages, so that a GPU has enough outputs to fill it. */
-const LONG_REDUCTION = 2048;
+const LONG_REDUCTION = 4096;
 
 let nextId = 0;
 

@@ -3,18 +3,25 @@
 import erf from "@stdlib/math-base-special-erf";
 import { cursorParameter, type Loop, printNumber } from "../loop.js";
 import { REDUCTIONS } from "../primitives.js";
-import { range } from "../shape.js";
+import { range, sizeOf } from "../shape.js";
 
 export type CompiledLoop = (buffers: readonly Float64Array[], parameters: Int32Array) => void;
 
 const FUNCTIONS = { fabs: Math.abs, sqrt: Math.sqrt, exp: Math.exp, log: Math.log, tanh: Math.tanh, erf };
 
-/** A short reduction body waits on its one running total, so it gets this many, and is unrolled to match. */
-const LANES = 4;
-const SHORT_BODY = 6;
+/**
+ * V8 reloads every array's address and length on each turn of a loop, and a reduction waits on its running total.
+ * So a long loop with a short body is unrolled, with a total for each copy. Others are not worth compiling larger.
+ */
+function copiesOf({ work, extents }: Loop): number {
+  const statements = work / sizeOf(extents);
+  if (work < 20_000 || extents[extents.length - 1] < 16 || statements > 32) return 1;
+  return statements > 8 || extents[extents.length - 1] < 64 ? 4 : 8;
+}
 
 /** The innermost loop. A reduction over its axis runs in registers, and any other in memory. */
-function printInnermost({ extents, reduced, cursors, loads, body, accumulators }: Loop): string[] {
+function printInnermost(loop: Loop): string[] {
+  const { extents, reduced, cursors, loads, body, accumulators } = loop;
   const inner = extents.length - 1;
   const strideOf = (cursor: number): number => cursors[cursor].strides[inner];
   const [moving, still] = [true, false].map((moves) =>
@@ -28,16 +35,16 @@ function printInnermost({ extents, reduced, cursors, loads, body, accumulators }
   const iteration = (total: (i: number) => string): string =>
     ["{", ...moving, body, ...accumulators.map(({ value }, i) => fold(i, total(i), value)), ...advance, "}"].join("\n");
   const cell = (i: number): string => `b${accumulators[i].buffer}[p${accumulators[i].cursor}]`;
-  if (!reduced[inner]) return [...still, `for (let i = 0; i < n${inner}; i++)`, iteration(cell)];
-
-  const lanes = range(body.split("\n").length <= SHORT_BODY ? LANES : 1);
-  const totals = accumulators.flatMap(({ op }, i) => lanes.map((lane) => ({ op, i, name: `total${i}_${lane}` })));
-  const [first, ...others] = lanes.map((lane) => iteration((i) => `total${i}_${lane}`));
+  const copies = range(copiesOf(loop));
+  const inRegisters = reduced[inner] ? accumulators : [];
+  const totals = inRegisters.flatMap(({ op }, i) => copies.map((copy) => ({ op, i, name: `total${i}_${copy}` })));
+  const [first, ...others] = copies.map((copy) => iteration(reduced[inner] ? (i) => `total${i}_${copy}` : cell));
+  const unrolled = [`for (; i < n${inner} - ${others.length}; i += ${copies.length}) {`, first, ...others, "}"];
   return [
     ...still,
     ...totals.map(({ op, name }) => `let ${name} = ${printNumber(REDUCTIONS[op].start)};`),
     "let i = 0;",
-    ...(others.length > 0 ? [`for (; i < n${inner} - ${others.length}; i += ${LANES}) {`, first, ...others, "}"] : []),
+    ...(others.length > 0 ? unrolled : []),
     `for (; i < n${inner}; i++)`,
     first,
     ...totals.map(({ i, name }) => fold(i, cell(i), name)),

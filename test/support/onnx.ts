@@ -91,8 +91,9 @@ export class Writer {
 
 /** `feeds` maps each input's name to its type, values and shape. */
 export async function oracle(bytes, feeds) {
-  const { InferenceSession, Tensor } = await import("onnxruntime-node");
-  const options = { graphOptimizationLevel: "disabled", intraOpNumThreads: 1, logSeverityLevel: 3 };
+  const { InferenceSession, Tensor, env } = await import("onnxruntime-web");
+  env.wasm.numThreads = 1;
+  const options = { graphOptimizationLevel: "disabled", logSeverityLevel: 3 };
   const session = await InferenceSession.create(bytes, options);
   const tensors = Object.entries(feeds).map(([name, [type, values, shape]]) => [
     name,
