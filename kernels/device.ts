@@ -7,6 +7,7 @@ import tf from "@tensorflow/tfjs-core";
 import type { Gemm } from "./gemm.js";
 import type { Loop } from "./loop.js";
 import type { Kernel } from "./plan.js";
+import type { Task } from "./task.js";
 import type { Values } from "./tensor.js";
 
 export type BackendName = "cpu" | "cuda";
@@ -32,6 +33,8 @@ export interface Block<Memory = unknown> {
   readonly memory: Memory;
   readonly capacity: number;
   references: number;
+  /** A constant that has yet to be uploaded. */
+  pending?: Values;
 }
 
 const KERNEL_NAMES = { loop: "FusedLoop", gemm: "StridedGemm" };
@@ -90,7 +93,7 @@ export abstract class Device<Memory = unknown> extends tf.KernelBackend {
     return (this.constants.get(values)?.references ?? 0) > 0;
   }
 
-  /** A reference to the device's one copy of `values`. */
+  /** A reference to the device's one copy of `values`, which `fill` uploads. */
   constant(values: Values): Block<Memory> {
     const known = this.constants.get(values);
     if (known?.references) {
@@ -98,9 +101,19 @@ export abstract class Device<Memory = unknown> extends tf.KernelBackend {
       return known;
     }
     const block = this.allocate(values.length);
-    this.upload(block, values);
+    block.pending = values;
     this.constants.set(values, block);
     return block;
+  }
+
+  /** Uploads the constants among `blocks` that no program has needed yet. */
+  *fill(blocks: readonly Block<Memory>[]): Task<void> {
+    for (const block of blocks) {
+      if (!block.pending) continue;
+      this.upload(block, block.pending);
+      block.pending = undefined;
+      yield;
+    }
   }
 
   override disposeData(dataId: object): boolean {

@@ -93,7 +93,7 @@ export function flopsOf({ m, n, k, batch }: Gemm): number {
   return batch.reduce((flops, axis) => flops * axis.extent, 2 * m * n * k);
 }
 
-/** Cuts a GEMM into parts of about `limit` operations at most, so that a run can pause between them. */
+/** Cuts a GEMM into parts of about `limit` operations at most. */
 export function splitGemm(gemm: Gemm, limit: number): Gemm[] {
   if (flopsOf(gemm) <= limit) return [gemm];
   const halves = (extent: number, strides: readonly number[], resize: (extent: number) => Partial<Gemm>): Gemm[] => {

@@ -138,3 +138,15 @@ export function parametersOf({ extents, cursors }: Loop): Int32Array {
 export function cursorParameter({ extents }: Loop, cursor: number): number {
   return extents.length + cursor * (extents.length + 1);
 }
+
+/** Cuts a loop along its outermost axis, unless that is reduced, into parts of about `limit` work at most. */
+export function splitLoop(loop: Loop, limit: number): Loop[] {
+  const [extent] = loop.extents;
+  if (loop.work <= limit || loop.reduced[0]) return [loop];
+  const length = Math.max(1, Math.floor((extent * limit) / loop.work));
+  return range(Math.ceil(extent / length)).map((part) => {
+    const [start, count] = [part * length, Math.min(length, extent - part * length)];
+    const cursors = loop.cursors.map(({ strides, offset }) => ({ strides, offset: offset + start * strides[0] }));
+    return { ...loop, extents: loop.extents.with(0, count), cursors, work: (loop.work * count) / extent };
+  });
+}

@@ -2,8 +2,8 @@
 // known before anything runs.
 
 import { fuse, type Group, isLeaf } from "./fuse.js";
-import { flopsOf, type Gemm, planGemm } from "./gemm.js";
-import { type Loop, lowerLoop } from "./loop.js";
+import { flopsOf, type Gemm, planGemm, splitGemm } from "./gemm.js";
+import { type Loop, lowerLoop, splitLoop } from "./loop.js";
 import { sizeOf } from "./shape.js";
 import { deduplicate } from "./simplify.js";
 import type { Task } from "./task.js";
@@ -33,6 +33,13 @@ const LOOP_COST = 16;
 /** The cost of a launch, in GEMM operations. */
 export function workOf(kernel: Kernel): number {
   return kernel.kind === "gemm" ? flopsOf(kernel.gemm) : kernel.loop.work * LOOP_COST;
+}
+
+/** Parts that each take about `limit` work at most, so that a run can pause between them. */
+export function split(kernel: Kernel, limit: number): Kernel[] {
+  if (workOf(kernel) <= limit) return [kernel];
+  if (kernel.kind === "gemm") return splitGemm(kernel.gemm, limit).map((gemm) => ({ kind: "gemm", gemm }));
+  return splitLoop(kernel.loop, limit / LOOP_COST).map((loop) => ({ kind: "loop", loop }));
 }
 
 interface Launch {

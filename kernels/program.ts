@@ -1,8 +1,9 @@
 // A plan loaded on a device. It runs in short segments, so the event loop turns and a signal can stop it.
 
 import { type Block, BYTES_PER_VALUE, capacityFor, type Device, OutOfMemoryError, type Replay } from "./device.js";
-import { splitGemm } from "./gemm.js";
-import { type Kernel, type Plan, workOf } from "./plan.js";
+import type { Loop } from "./loop.js";
+import { type Plan, split, workOf } from "./plan.js";
+import { finishWithPauses } from "./task.js";
 import type { Values } from "./tensor.js";
 
 /** Loops index their buffers with 32-bit integers. */
@@ -38,6 +39,7 @@ export function isAddressable(plan: Plan): boolean {
 export class Program<Output extends string = string> {
   private readonly blocks: Block[] = [];
   private readonly segments: Segment[] = [];
+  private readonly loops: Loop[] = [];
   private isWarm = false;
 
   constructor(
@@ -54,11 +56,10 @@ export class Program<Output extends string = string> {
     }
     for (const step of plan.steps) {
       const blocks = step.buffers.map((buffer) => this.blocks[buffer]);
-      const parts: Kernel[] =
-        step.kind === "gemm"
-          ? splitGemm(step.gemm, device.segmentWork).map((gemm) => ({ kind: "gemm", gemm }))
-          : [step];
-      for (const part of parts) this.append(device.bind(part, blocks), workOf(part));
+      for (const part of split(step, device.segmentWork)) {
+        this.append(device.bind(part, blocks), workOf(part));
+        if (part.kind === "loop") this.loops.push(part.loop);
+      }
     }
   }
 
@@ -75,11 +76,10 @@ export class Program<Output extends string = string> {
     { signal, onProgress }: RunOptions = {},
   ): Promise<Record<Output, Float64Array>> {
     const { plan, device, blocks, segments } = this;
-    if (!this.isWarm)
-      await device.prepare(
-        plan.steps.flatMap((step) => (step.kind === "loop" ? [step.loop] : [])),
-        signal,
-      );
+    if (!this.isWarm) {
+      await finishWithPauses(device.fill(blocks), signal);
+      await device.prepare(this.loops, signal);
+    }
     for (const [name, buffer] of plan.inputs) {
       const { size } = plan.buffers[buffer];
       if (inputs[name]?.length !== size) throw new RangeError(`input ${name} must have ${size} values`);

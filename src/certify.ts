@@ -28,7 +28,7 @@ export async function certify<P extends Property>(options: CertifyOptions<P>): P
   const { model: source, property, signal, onProgress = () => {} } = options;
   expectOneOf(["robustness"], "the property's kind", property?.kind);
   checkRobustness(property);
-  const { device, ladder, timeout, maxMemory, seed } = resolveOptions(options);
+  const { device, domain, timeout, maxMemory, seed } = resolveOptions(options);
   signal?.throwIfAborted();
   if (source instanceof Model && source.isDisposed) throw new InputError("the model has been disposed");
   if (source instanceof Model && options.tokenizer)
@@ -43,7 +43,7 @@ export async function certify<P extends Property>(options: CertifyOptions<P>): P
   try {
     model = source instanceof Model ? source : await loadModel(source, options);
     const job = new Job({ device, cache: model.cache, signal: stop.signal, maxMemory, seed, onProgress });
-    await decideRobustness(model, property, ladder, job, (first) => {
+    await decideRobustness(model, property, domain, job, (first) => {
       findings = first;
     });
   } catch (error) {

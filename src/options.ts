@@ -65,7 +65,7 @@ function deviceFor({ backend = "auto", device }: RunOptions): Device {
 
 export function resolveOptions(options: RunOptions): {
   device: Device;
-  ladder: DomainName[];
+  domain: DomainName | "auto";
   timeout: number;
   maxMemory: number;
   seed: number;
@@ -86,7 +86,7 @@ export function resolveOptions(options: RunOptions): {
   );
   return {
     device: deviceFor(options),
-    ladder: domain === "auto" ? ["interval", "zonotope"] : [domain],
+    domain,
     timeout,
     maxMemory,
     seed,

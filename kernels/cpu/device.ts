@@ -50,9 +50,12 @@ export class CpuDevice extends Device<Float64Array> {
   protected freeMemory(): void {}
 
   protected systemBytes(): number {
+    const resident = process.memoryUsage.rss();
     // macOS counts its file cache as used, so there `freemem` is far below what a process can get.
-    const free = process.platform === "darwin" ? totalmem() * 0.75 - process.memoryUsage.rss() : freemem();
-    return Math.min(free, (process.constrainedMemory() || Number.POSITIVE_INFINITY) - process.memoryUsage.rss());
+    const free = process.platform === "darwin" ? totalmem() * 0.75 - resident : freemem();
+    // The system counts a buffer only once it is written to, which another call may be about to do.
+    const promised = Math.max(0, this.memory().numBytes - resident);
+    return Math.min(free, (process.constrainedMemory() || Number.POSITIVE_INFINITY) - resident) - promised;
   }
 
   upload({ memory }: Block<Float64Array>, values: Values): void {

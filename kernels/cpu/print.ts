@@ -67,7 +67,10 @@ function printLoop(loop: Loop): string {
         ...used.map((axis) => `const s${c}_${axis} = parameters[${at + 1 + axis}];`),
       ];
     }),
-    ...accumulators.map(({ op, buffer }) => `b${buffer}.fill(${printNumber(REDUCTIONS[op].start)}, 0, ${outputs});`),
+    ...accumulators.map(
+      ({ op, buffer, cursor }) =>
+        `b${buffer}.fill(${printNumber(REDUCTIONS[op].start)}, o${cursor}, o${cursor} + ${outputs});`,
+    ),
     ...outer.map((axis) => `for (let i${axis} = 0; i${axis} < n${axis}; i${axis}++)`),
     "{",
     ...cursors.map(({ strides }, c) => {

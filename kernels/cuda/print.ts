@@ -73,7 +73,10 @@ export function printKernel(loop: Loop): CudaKernel {
           ...fold((i) => `__shfl_down_sync(0xffffffffu, total${i}, gap)`),
           "}",
         ]),
-    ...accumulators.map(({ buffer }, i) => `if (lane == 0) b${buffer}[output] = total${i};`),
+    ...accumulators.map(
+      ({ buffer, cursor }, i) =>
+        `if (lane == 0) b${buffer}[a.n[${cursorParameter(loop, cursor)}] + output] = total${i};`,
+    ),
   ]
     .join("\n")
     .replaceAll("REAL ", "const double ")

@@ -25,8 +25,21 @@ const zonotopes = (name: string, exact: boolean): Method => ({
   },
 });
 
-/** For each domain, its methods in order of preference. A later one is used when an earlier does not fit in memory. */
-export const METHODS: Readonly<Record<DomainName, readonly Method[]>> = {
-  interval: [{ name: "interval", domain: "interval", bound: propagateIntervals }],
-  zonotope: [zonotopes("zonotope", true), zonotopes("zonotope without generators", false)],
-};
+export const METHODS = {
+  interval: { name: "interval", domain: "interval", bound: propagateIntervals },
+  zonotope: zonotopes("zonotope", true),
+  light: zonotopes("zonotope without generators", false),
+} satisfies Record<string, Method>;
+
+/** Generators cost time and memory for each position. From this many, trying without them first pays. */
+const MANY_POSITIONS = 3;
+
+/** The methods to try in turn, and one more for when any of them does not fit in memory. */
+export function ladderFor(domain: DomainName | "auto", positions: number): { rungs: Method[]; fallback?: Method } {
+  const { interval, zonotope, light } = METHODS;
+  if (domain === "interval") return { rungs: [interval] };
+  if (domain === "zonotope") return { rungs: [zonotope], fallback: light };
+  return positions >= MANY_POSITIONS
+    ? { rungs: [interval, light, zonotope] }
+    : { rungs: [interval, zonotope], fallback: light };
+}

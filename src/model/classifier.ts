@@ -68,6 +68,15 @@ export function marginsOf({ builder, logits }: Classifier, label: number): Node 
   return absorb(builder, logits, builder.constant(tabulate([logits.width, rivals.length], entry)));
 }
 
+/** The classes, from the highest score down. */
+export const ranked = (scores: ArrayLike<number>): number[] =>
+  range(scores.length).sort((a, b) => scores[b] - scores[a]);
+
+/** How far `label` is ahead of the best other class. */
+export function leadIn(scores: ArrayLike<number>, label: number): number {
+  return scores[label] - Math.max(...Array.from(scores).filter((_, other) => other !== label));
+}
+
 /** A number is an index. A string is a name, in any letter case, or else an index written out. */
 export function labelIndex(label: number | string, names: Readonly<Record<number, string>>, classes: number): number {
   const text = typeof label === "string" ? label.trim().toLowerCase() : undefined;

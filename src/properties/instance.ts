@@ -60,7 +60,7 @@ export class Instance {
   readonly around: Neighbourhood;
 
   private constructor(
-    private readonly job: Job,
+    readonly job: Job,
     readonly classifier: Classifier,
     private readonly key: string,
     { feed, positions, norm }: Subject,

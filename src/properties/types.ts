@@ -75,6 +75,7 @@ export interface RobustnessResult {
   readonly backend: BackendName;
   /** The GPU, or the CPU's GEMM library. */
   readonly device: string;
+  /** The domain that gave the proof, or else the tightest one allowed. */
   readonly domain: DomainName;
   readonly seconds: number;
 }

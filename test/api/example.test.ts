@@ -88,7 +88,7 @@ describe("one word", () => {
 
 it("gives each position a ball of its own", async () => {
   // One ball over all eight would prove 3.62158, where a real point has 3.62145.
-  const { verdict, positions, margin } = await check({ eps: 0.001 });
+  const { verdict, positions, margin } = await check({ eps: 0.001 }, { domain: "zonotope" });
   expect([verdict, positions]).toEqual(["certified", range(9).slice(1)]);
   expect(margin.lower).toBeLessThan(3.62146);
   expect(margin.lower).toBeGreaterThan(3.62);

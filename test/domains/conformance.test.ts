@@ -11,7 +11,7 @@ import { transformer, ZOO } from "../support/transformers.js";
 const NORMS = [2, "inf", 1];
 
 it("covers every method", () => {
-  expect(Object.keys(DOMAINS)).toEqual(Object.values(METHODS).flatMap((methods) => methods.map(({ name }) => name)));
+  expect(Object.keys(DOMAINS)).toEqual(Object.values(METHODS).map(({ name }) => name));
 });
 
 describe.each(Object.keys(DOMAINS))("%s", (domain) => {

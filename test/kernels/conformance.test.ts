@@ -164,9 +164,11 @@ for (const [name, open] of Object.entries(BACKENDS)) {
       expectClose(y, naiveEinsum(spec, extents, operands), 1e-12);
     });
 
-    it("gives the same product when it is cut into segments", async () => {
+    it("gives the same results when it is cut into segments", async () => {
       const hurried = Object.create(device, { segmentWork: { value: 3000 } });
       const products = {
+        looped: random([23, 5, 20], 1).apply("tanh").sum(2),
+        across: random([23, 5, 20], 1).rows([4, 0, 9, 9, 2, 22, 7]).reduce("max", [1]),
         plain: einsum("ij,jk->ik", random([41, 20], 1), random([20, 33], 2)),
         turned: einsum("pji,pkj->pik", random([3, 20, 41], 1), random([3, 33, 20], 2)),
       };
@@ -211,8 +213,7 @@ for (const [name, open] of Object.entries(BACKENDS)) {
         const y = finish(evaluate(root, x));
         const outputs = { y, slope: gradient(y, x) };
         const region = { centre: x, radius: Tensor.of(1e-3), positions: [0, 2], norm: 2 };
-        for (const [method] of Object.values(METHODS))
-          outputs[method.name] = finish(method.bound(root, region)).lower();
+        for (const method of Object.values(METHODS)) outputs[method.name] = finish(method.bound(root, region)).lower();
         const [actual, expected] = [
           await run(outputs, { x: centre }, device),
           await run(outputs, { x: centre }, reference),

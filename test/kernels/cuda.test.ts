@@ -33,7 +33,7 @@ it.skipIf(!nvrtc)("compiles the kernels of every rule, norm and gradient with NV
       positions: i < 3 ? [1] : [1, 2],
       norm: [1, 2, "inf"][i % 3],
     };
-    const methods = Object.values(METHODS).flatMap((list) => list.slice(0, i === 0 ? undefined : 1));
+    const methods = Object.values(METHODS).filter((method) => i === 0 || method !== METHODS.light);
     for (const y of [
       gradient(finish(evaluate(root, x)), x),
       ...methods.map((method) => finish(method.bound(root, region)).lower()),
