@@ -26,6 +26,12 @@ export const RULES = {
   ),
   LayerNorm: { op: "norm", n: 3, d: 4, radius: 0.1, make: (w, x, { d }) => NORMS.fused(w, x, d) },
   RMSNorm: { op: "norm", n: 3, d: 3, radius: 0.1, make: (w, x, { d }) => NORMS.rms(w, x, d) },
+  "RMSNorm of a row that only turns": {
+    op: "norm",
+    n: 3,
+    d: 1,
+    make: (w, x) => NORMS.rms(w, w.op("Concat", [w.noise([3, 1], 1, 100), x], { axis: 1 }), 2),
+  },
   softmax: { op: "softmax", n: 6, d: 2, make: (w, x) => w.op("Softmax", [w.op("Mul", [x, w.noise([2], 0.3, 2)])]) },
   "attention with one feature": {
     op: "attention",
