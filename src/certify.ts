@@ -2,6 +2,7 @@
 
 import { OutOfMemoryError } from "../kernels/device.js";
 import { InputError } from "./errors.js";
+import { fetchModel, isRemote } from "./model/hub.js";
 import { type LoadOptions, loadModel, Model, type ModelSource } from "./model/model.js";
 import { RUN_OPTIONS, type RunOptions, resolveOptions } from "./options.js";
 import { decideRobustness, type Findings } from "./properties/robustness.js";
@@ -34,6 +35,9 @@ export async function certify<P extends Property>(options: CertifyOptions<P>): P
   if (source instanceof Model && options.tokenizer)
     throw new InputError("a loaded model has its tokenizer; pass another to loadModel()");
 
+  // A download happens once, so it does not count against the timeout.
+  const local = isRemote(source) ? await fetchModel(source, options) : source;
+  signal?.throwIfAborted();
   const stop = new AbortController();
   const abort = (): void => stop.abort();
   const timer = setTimeout(abort, Math.min(timeout * 1000, LONGEST_TIMER));
@@ -41,7 +45,7 @@ export async function certify<P extends Property>(options: CertifyOptions<P>): P
   let model: Model | undefined;
   let findings: Findings | undefined;
   try {
-    model = source instanceof Model ? source : await loadModel(source, options);
+    model = local instanceof Model ? local : await loadModel(local, options);
     const job = new Job({ device, cache: model.cache, signal: stop.signal, maxMemory, seed, onProgress });
     await decideRobustness(model, property, domain, job, (first) => {
       findings = first;

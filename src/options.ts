@@ -4,10 +4,10 @@ import { openBackend } from "../kernels/backends.js";
 import { type BackendName, type Device, UnavailableError } from "../kernels/device.js";
 import type { DomainName } from "./domains/index.js";
 import { InputError } from "./errors.js";
+import type { FetchOptions } from "./model/hub.js";
 import { expectOneOf, expectThat } from "./properties/validate.js";
-import type { Progress } from "./search/job.js";
 
-export interface RunOptions {
+export interface RunOptions extends FetchOptions {
   /** `auto` takes `cuda` where it works, and `cpu` otherwise. The result says which. */
   readonly backend?: BackendName | "auto";
   /** The GPU's index, from 0. With any other than 0, `auto` means `cuda`. */
@@ -21,9 +21,6 @@ export interface RunOptions {
   readonly maxMemory?: number | string;
   /** Seeds the attack. */
   readonly seed?: number;
-  /** Rejects the call with the signal's reason. */
-  readonly signal?: AbortSignal;
-  readonly onProgress?: (progress: Progress) => void;
 }
 
 export const RUN_OPTIONS = [

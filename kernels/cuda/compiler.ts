@@ -2,8 +2,8 @@
 
 import { createHash, randomUUID } from "node:crypto";
 import { mkdirSync, readFileSync, renameSync, writeFileSync } from "node:fs";
-import { homedir } from "node:os";
 import { join } from "node:path";
+import { cacheRoot } from "../cache.js";
 import { CudaError, type Nvrtc, result64, resultText } from "./libraries.js";
 import type { CudaKernel } from "./print.js";
 
@@ -15,10 +15,6 @@ export interface Module {
 
 const digest = (content: Buffer | string): string => createHash("sha256").update(content).digest("hex");
 
-function defaultCacheFolder(): string {
-  return process.env.ZONOCERT_CACHE || join(process.env.XDG_CACHE_HOME || join(homedir(), ".cache"), "zonocert");
-}
-
 export class Compiler {
   readonly version: string;
   private readonly options: string[];
@@ -27,7 +23,7 @@ export class Compiler {
   constructor(
     private readonly nvrtc: Nvrtc,
     architecture: number,
-    cacheFolder = defaultCacheFolder(),
+    cacheFolder = cacheRoot(),
   ) {
     const [major, minor] = [new Int32Array(1), new Int32Array(1)];
     nvrtc.nvrtcVersion(major, minor);

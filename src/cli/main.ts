@@ -21,33 +21,44 @@ function print<T>(result: T, json: boolean | undefined, describe: (result: T) =>
   process.stdout.write(`${json ? JSON.stringify(result) : printable(describe(result))}\n`);
 }
 
-async function robustness(model: string, flags: Flags<RobustnessProperty & CertifyOptions>): Promise<void> {
-  const { json, text, input, feed, positions, words, norm, eps, maxRadius, label, ...options } = flags;
-  const property = { kind: "robustness", text, input, feed, positions, words, norm, eps, maxRadius, label } as const;
+/** Runs `work` with a progress line, until it ends or Ctrl-C stops it. */
+async function watched<T>(work: (hooks: LoadOptions) => Promise<T>, report: (result: T) => void): Promise<void> {
   const [line, interrupt] = [new ProgressLine(process.stderr), new AbortController()];
   // Only once, so that a second Ctrl-C ends the process at once.
   process.once("SIGINT", () => interrupt.abort());
   try {
-    const { certify } = await engine();
-    const running = certify({
-      ...options,
-      model,
-      property,
-      signal: interrupt.signal,
-      onProgress: (progress) => line.update(progress),
-    });
-    const result = await running.finally(() => line.clear());
-    print(result, json, describeRobustness);
-    process.exitCode = EXIT[result.verdict];
+    const result = await work({ signal: interrupt.signal, onProgress: (progress) => line.update(progress) }).finally(
+      () => line.clear(),
+    );
+    report(result);
   } catch (error) {
     if (!interrupt.signal.aborted) throw error;
-    complain(
-      line.radius?.certified
-        ? `interrupted; radius ${line.radius.certified} had been proved`
-        : "interrupted; nothing had been proved",
-    );
+    const proved = line.radius?.certified;
+    complain(`interrupted; ${proved ? `radius ${proved}` : "nothing"} had been proved`);
     process.exitCode = EXIT.interrupted;
   }
+}
+
+function robustness(model: string, flags: Flags<RobustnessProperty & CertifyOptions>): Promise<void> {
+  const { json, tokenizer, domain, backend, device, precision, timeout, maxMemory, seed, ...claim } = flags;
+  const options = { model, tokenizer, domain, backend, device, precision, timeout, maxMemory, seed };
+  return watched(
+    async (hooks) => (await engine()).certify({ ...options, ...hooks, property: { ...claim, kind: "robustness" } }),
+    (result) => {
+      print(result, json, describeRobustness);
+      process.exitCode = EXIT[result.verdict];
+    },
+  );
+}
+
+function inspect(model: string, { json, tokenizer }: Flags<LoadOptions>): Promise<void> {
+  return watched(
+    async (hooks) => (await engine()).inspect(model, { tokenizer, ...hooks }),
+    (inspection) => {
+      print(inspection, json, describeInspection);
+      if (!inspection.supported) process.exitCode = EXIT.badInput;
+    },
+  );
 }
 
 const { version, description } = createRequire(import.meta.url)("../../../package.json");
@@ -64,7 +75,7 @@ const modelCommand = (name: string, summary: string): Command =>
   program
     .command(name)
     .description(summary)
-    .argument("<model>", "an .onnx file, or a folder that holds one")
+    .argument("<model>", "an .onnx file, a folder that holds one, or hf:OWNER/NAME")
     .option("--tokenizer <path>", "a tokenizer.json or its folder, if not beside the model")
     .option(...JSON_FLAG);
 
@@ -91,13 +102,7 @@ modelCommand("robustness", "prove that the predicted class stays the same while 
   .option("--seed <n>", "seeds the attack (default: 0)", parseNumber)
   .action(robustness);
 
-modelCommand("inspect", "show what a model holds, and whether it is supported").action(
-  async (model: string, { json, tokenizer }: Flags<LoadOptions>) => {
-    const inspection = await (await engine()).inspect(model, { tokenizer });
-    print(inspection, json, describeInspection);
-    if (!inspection.supported) process.exitCode = EXIT.badInput;
-  },
-);
+modelCommand("inspect", "show what a model holds, and whether it is supported").action(inspect);
 
 program
   .command("doctor")

@@ -6,7 +6,7 @@ const BAR_WIDTH = 20;
 const REDRAW_MILLISECONDS = 100;
 const CLEAR_LINE = "\r\u001b[K";
 
-const STAGES = { prepare: "compiling", bound: "bounding", attack: "attacking" };
+const STAGES = { download: "downloading", prepare: "compiling", bound: "bounding", attack: "attacking" };
 
 export class ProgressLine {
   /** What a radius search had found when it last reported. */

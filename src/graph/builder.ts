@@ -72,8 +72,8 @@ export class Builder {
         width,
       );
     if (x.op !== "constant") return this.make({ op: "take", args: { x }, index }, rows, width);
-    const values = valuesOf(x.values);
-    return this.constant(tabulate([rows, width], (i) => (index[i] < 0 ? 0 : values[index[i]])));
+    const element = (at: number): number => (at < 0 ? 0 : x.values.get(Math.floor(at / x.width), at % x.width));
+    return this.constant(tabulate([rows, width], (i) => element(index[i])));
   }
 
   /** The listed rows and columns of x, which is repeated along an axis where it has only one. */

@@ -71,6 +71,12 @@ export function decided(value: Value): Host {
   throw new InputError(`an operand depends on ${source}, where only a constant is supported`);
 }
 
+/** The exact elements. */
+export function stored(value: Value): Host {
+  if (value.symbol) throw new InputError("an operand is computed, where only a stored constant is supported");
+  return decided(value);
+}
+
 /** The result of integer arithmetic, within the range in which no integer type of its kind wraps around. */
 export function integers(host: Host, type: ElementType): Value {
   const [least, greatest] = type === "int" ? [-(2 ** 31), 2 ** 31 - 1] : [0, 127];

@@ -27,6 +27,12 @@ export async function readJson(folders: readonly string[], name: string): Promis
   }
 }
 
+/** A line for a shell, in which a path or a server's text stays one word. */
+export function exportCommand(model: string, task = "text-classification"): string {
+  const word = (text: string): string => (/^[\w./-]+$/.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`);
+  return `optimum-cli export onnx -m ${word(model)} --task ${word(task)} ${word(`${basename(resolve(model))}-onnx`)}`;
+}
+
 async function modelFileIn(folder: string): Promise<string> {
   const found: string[] = [];
   for (const place of [folder, join(folder, "onnx")]) {
@@ -36,9 +42,7 @@ async function modelFileIn(folder: string): Promise<string> {
   }
   if (found.length === 1) return found[0];
   if (found.length > 1) throw new InputError(`${folder} holds several models; name one of ${found.join(", ")}`);
-  throw new InputError(
-    `${folder} holds no .onnx file; export one with: optimum-cli export onnx -m MODEL --task text-classification FOLDER`,
-  );
+  throw new InputError(`${folder} holds no .onnx file; export one with: ${exportCommand(folder)}`);
 }
 
 /** The ONNX file that `source` names, and the folders in which to look for its tokenizer and configuration. */

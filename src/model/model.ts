@@ -9,12 +9,13 @@ import { readOnnx } from "../onnx/read.js";
 import { ProgramCache } from "../search/job.js";
 import { Tokenizer } from "../text/tokenizer.js";
 import { type Json, locateModel, readBytes, readJson } from "./files.js";
+import { type FetchOptions, fetchModel, isRemote } from "./hub.js";
 import { type Role, rolesOf } from "./roles.js";
 
-/** The path of an `.onnx` file or of a folder, or the bytes of an `.onnx` file. */
+/** The path of an `.onnx` file or of a folder, `hf:OWNER/NAME`, or the bytes of an `.onnx` file. */
 export type ModelSource = string | URL | Uint8Array | ArrayBuffer;
 
-export interface LoadOptions {
+export interface LoadOptions extends FetchOptions {
   /** A tokenizer.json, or the folder that holds it, if that is not the model's own. */
   readonly tokenizer?: string;
 }
@@ -28,7 +29,9 @@ export interface ModelFiles {
   readonly tokenizerConfig: Json;
 }
 
-export async function readModel(source: ModelSource, { tokenizer }: LoadOptions = {}): Promise<ModelFiles> {
+export async function readModel(given: ModelSource, options: LoadOptions = {}): Promise<ModelFiles> {
+  const { tokenizer } = options;
+  const source = isRemote(given) ? await fetchModel(given, options) : given;
   let onnx: OnnxModel;
   let own: string[] = [];
   if (source instanceof Uint8Array || source instanceof ArrayBuffer)

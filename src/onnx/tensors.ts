@@ -15,6 +15,8 @@ export interface Format {
   readonly raw: { new (buffer: ArrayBuffer): Numbers; BYTES_PER_ELEMENT: number };
   readonly field: "floatData" | "doubleData" | "int32Data" | "int64Data" | "uint64Data";
   readonly decode?: (bits: number) => number;
+  /** Two values share a byte, the first in its low half. */
+  readonly isPacked?: boolean;
   /** The bits of the significand and the least exponent, of a float narrower than float32. */
   readonly precision?: readonly [number, number];
   /** The least and the greatest finite value. */
@@ -51,6 +53,15 @@ export const FORMATS: Readonly<Partial<Record<number, Format>>> = {
   12: { type: "narrow int", raw: Uint32Array, field: "uint64Data", limits: [0, 2 ** 32 - 1] },
   13: { type: "narrow int", raw: BigUint64Array, field: "uint64Data", limits: [0, 2 ** 64] },
   16: { type: "float", raw: Uint16Array, field: "int32Data", decode: bfloat16ToFloat32, precision: [8, -133] },
+  21: { type: "narrow int", raw: Uint8Array, field: "int32Data", isPacked: true, limits: [0, 15] },
+  22: {
+    type: "narrow int",
+    raw: Uint8Array,
+    field: "int32Data",
+    isPacked: true,
+    decode: (bits) => (bits ^ 8) - 8,
+    limits: [-8, 7],
+  },
 };
 
 /** `bytes` are the tensor's raw data, from the file or from beside it. */
@@ -59,18 +70,20 @@ export function decodeTensor(proto: onnx.ITensorProto, bytes: Uint8Array, label:
   if (!format) throw new InputError(`${label} has element type ${proto.dataType}, which is not supported`);
   const shape = (proto.dims ?? []).map(Number);
   const listed = proto[format.field] ?? [];
-  const count = bytes.length > 0 ? bytes.length / format.raw.BYTES_PER_ELEMENT : listed.length;
-  if (shape.some((extent) => extent < 0) || count !== sizeOf(shape)) {
+  const [count, held] = [sizeOf(shape), bytes.length > 0 ? bytes.length / format.raw.BYTES_PER_ELEMENT : listed.length];
+  if (shape.some((extent) => extent < 0) || held !== (format.isPacked ? Math.ceil(count / 2) : count)) {
     throw new InputError(
-      `${label} holds ${count} values, but its shape is [${shape}]; the file is damaged or truncated`,
+      `${label} holds ${held} values, but its shape is [${shape}]; the file is damaged or truncated`,
     );
   }
   // The copy aligns the bytes, and lets go of the file.
   const stored = bytes.length > 0 ? new format.raw(new Uint8Array(bytes).buffer) : (listed as Numbers);
-  const Storage = format.type === "float" ? Float32Array : Float64Array;
+  const Storage = format.type === "float" || format.raw.BYTES_PER_ELEMENT <= 2 ? Float32Array : Float64Array;
   const values: Values = stored instanceof Storage ? stored : new Storage(count);
   const decode = format.decode ?? Number;
-  if (values !== stored) for (let i = 0; i < count; i++) values[i] = decode(stored[i] as number);
+  const bitsAt = (i: number): number =>
+    format.isPacked ? ((stored[i >> 1] as number) >> (4 * (i & 1))) & 15 : (stored[i] as number);
+  if (values !== stored) for (let i = 0; i < count; i++) values[i] = decode(bitsAt(i));
   for (let i = 0; i < count; i++)
     if (Number.isNaN(values[i])) throw new InputError(`${label} holds NaN, at element ${i}`);
   return { type: format.type, values: ndarray(values, shape) };

@@ -7,8 +7,8 @@ import { finishWithPauses, type Task } from "../../kernels/task.js";
 import type { Tensor, Values } from "../../kernels/tensor.js";
 
 export interface Progress {
-  readonly stage: "prepare" | "bound" | "attack";
-  /** The share of this bound or attack that is done, from 0 to 1. */
+  readonly stage: "download" | "prepare" | "bound" | "attack";
+  /** The share of this file, bound or attack that is done, from 0 to 1. */
   readonly fraction: number;
   /** The radius being tried. */
   readonly eps?: number;

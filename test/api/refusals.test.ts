@@ -141,6 +141,11 @@ describe("a graph", () => {
       (w, x) => w.op("Hardmax", [x]),
       /node "Hardmax_0" \(Hardmax\): this operator is not supported/,
     ],
+    [
+      "quantised activations",
+      (w, x) => w.op("DynamicQuantizeLinear", [x], {}, 3)[0],
+      /quantises activations.*weight-only/,
+    ],
     ["an unknown attribute", (w, x) => w.op("Relu", [x], { slope: 2 }), /node "Relu_0".*attribute "slope"/],
     ["an unknown attribute value", (w, x) => w.op("Gelu", [x], { approximate: "fast" }), /node "Gelu_0".*"fast"/],
     ["a NaN weight", (w, x) => w.op("Add", [x, w.tensor([0, Number.NaN])]), /weight "w0" holds NaN/],

@@ -5,7 +5,20 @@ import { finish } from "../../kernels/task.js";
 import { evaluate } from "../../src/graph/evaluate.js";
 import { OPERATORS } from "../../src/graph/ops/index.js";
 import { readOnnx } from "../../src/onnx/read.js";
-import { BOOL, DOUBLE, FLOAT, INT64, oracle, Writer } from "../support/onnx.js";
+import {
+  BFLOAT16,
+  BOOL,
+  DOUBLE,
+  FLOAT,
+  FLOAT16,
+  INT4,
+  INT8,
+  INT32,
+  INT64,
+  oracle,
+  UINT8,
+  Writer,
+} from "../support/onnx.js";
 import { expectClose, graphOf, run } from "../support/run.js";
 import { ACTIVATIONS } from "../support/transformers.js";
 
@@ -17,6 +30,23 @@ const steps = (w) => w.op("Range", [w.ints([-3], []), w.ints([5], []), w.ints([2
 const compared = (op) => beside((w) => w.op(op, [steps(w), w.ints([-1, 1, 3], [3, 1])]));
 const logical = (op) =>
   beside((w) => w.op(op, [w.tensor([0, 0, 1, 1], [4], BOOL), w.op("Not", [w.tensor([0, 1, 0, 1], [4], BOOL)])]));
+
+const bytes = (count, seed = 1) => Array.from({ length: count }, (_, i) => (i * 37 * seed + 11) % 256);
+const dequantized = (make) => [21, (w, x) => w.op("MatMul", [x, w.op("DequantizeLinear", ...make(w))])];
+
+/** K = 40 leaves the last block of 16 part full, and makes the blocks odd in number. */
+const packedProduct = (bits, hasZeros) => (w, x) => {
+  const zeros = hasZeros ? w.tensor(bytes(2 * Math.ceil((3 * bits) / 8), 3), undefined, UINT8) : "";
+  const inputs = [
+    w.dense(x, 4, 40),
+    w.tensor(bytes(12 * bits), [2, 3, 2 * bits], UINT8),
+    w.noise([6], 2 ** -bits / 8),
+    zeros,
+    "",
+    w.noise([2]),
+  ];
+  return w.op("MatMulNBits", inputs, { K: 40, N: 2, bits, block_size: 16 });
+};
 
 /** The input has shape [2, 3, 4]. A case is a graph, or an opset and a graph. */
 const CASES = {
@@ -81,6 +111,24 @@ const CASES = {
     const scaled = w.op("Div", [fill(fill(x, [0, 0, 1, 0], [4]), [0, 1, 1, 0], [4]), w.op("Sqrt", [w.scalar(3)])]);
     return w.op("Softmax", [w.op("Where", [w.tensor([0, 1, 0], [3, 1], BOOL), w.noise([4]), scaled])]);
   },
+  "int8 weights, by column": dequantized((w) => [
+    [w.tensor(bytes(12), [4, 3], INT8), w.noise([3], 0.01), w.tensor([1, 250, 0], [3], INT8)],
+  ]),
+  "uint8 weights, one scale": dequantized((w) => [
+    [w.tensor(bytes(12), [4, 3], UINT8), w.scalar(0.01), w.tensor([128], [], UINT8)],
+  ]),
+  "int32 weights, whose products round": dequantized((w) => [
+    [w.tensor([2 ** 30 + 1, -7, 0, 99], [4, 1], INT32), w.scalar(1e-9)],
+  ]),
+  "int4 weights, in blocks": dequantized((w) => [
+    [w.tensor(bytes(6), [4, 3], INT4), w.noise([2, 3], 0.1)],
+    { axis: 0, block_size: 2 },
+  ]),
+  "MatMulNBits, 4 bits": packedProduct(4, false),
+  "MatMulNBits, 4 bits with zero points": packedProduct(4, true),
+  "MatMulNBits, 8 bits with zero points": packedProduct(8, true),
+  "float16 weights": beside((w) => w.tensor([0x3555, 0xc100, 0x0001, 0x7bff], [4], FLOAT16)),
+  "bfloat16 weights": beside((w) => w.tensor([0x3eab, 0xc020, 0x0000, 0x4780], [4], BFLOAT16)),
   "ReduceSum of integers": beside((w) => w.op("ReduceSum", [w.ints([1, 2, 3, 4, 5, 6, 7, 8], [2, 4]), w.ints([0])])),
   "Softmax over all later axes": [11, (w, x) => w.op("Softmax", [x])],
   "Softmax over a middle axis": (w, x) => w.op("Softmax", [x], { axis: 1 }),

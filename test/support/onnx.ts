@@ -5,7 +5,18 @@ import { sizeOf } from "../../kernels/shape.js";
 import { normal } from "../../src/search/random.js";
 
 export const { onnx } = schema;
-export const [FLOAT, INT64, BOOL, DOUBLE] = [1, 7, 9, 11];
+export const [FLOAT, UINT8, INT8, INT32, INT64, BOOL, FLOAT16, DOUBLE, BFLOAT16, INT4] = [
+  1, 2, 3, 6, 7, 9, 10, 11, 16, 22,
+];
+
+const RAW = {
+  [FLOAT]: Float32Array,
+  [DOUBLE]: Float64Array,
+  [INT32]: Int32Array,
+  [INT64]: BigInt64Array,
+  [FLOAT16]: Uint16Array,
+  [BFLOAT16]: Uint16Array,
+};
 
 function attribute([name, value]) {
   if (typeof value === "string") return { name, type: 3, s: Buffer.from(value) };
@@ -43,7 +54,7 @@ export class Writer {
   }
 
   tensor(values, dims = [values.length], dataType = this.type) {
-    const Raw = { [FLOAT]: Float32Array, [DOUBLE]: Float64Array, [INT64]: BigInt64Array, [BOOL]: Uint8Array }[dataType];
+    const Raw = RAW[dataType] ?? Uint8Array;
     const name = `w${this.weights.length}`;
     const rawData = new Uint8Array(Raw.from(values, dataType === INT64 ? BigInt : Number).buffer);
     this.weights.push({ name, dims, dataType, rawData });
@@ -61,7 +72,8 @@ export class Writer {
   op(opType, input, attributes = {}, outputs = 1) {
     const name = `${opType}_${this.nodes.length}`;
     const output = Array.from({ length: outputs }, (_, i) => `${name}:${i}`);
-    this.nodes.push({ name, opType, input, output, attribute: Object.entries(attributes).map(attribute) });
+    const domain = opType === "MatMulNBits" ? "com.microsoft" : "";
+    this.nodes.push({ name, opType, domain, input, output, attribute: Object.entries(attributes).map(attribute) });
     return outputs === 1 ? output[0] : output;
   }
 
@@ -85,7 +97,11 @@ export class Writer {
       input: this.inputs,
       output: [port(output, this.type)],
     };
-    return onnx.ModelProto.encode({ irVersion: 8, opsetImport: [{ version: this.opset }], graph }).finish();
+    return onnx.ModelProto.encode({
+      irVersion: 10,
+      opsetImport: [{ version: this.opset }, { domain: "com.microsoft", version: 1 }],
+      graph,
+    }).finish();
   }
 }
 

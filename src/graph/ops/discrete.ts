@@ -5,13 +5,8 @@ import { InputError } from "../../errors.js";
 import { type ElementType, type Host, isFloat } from "../../onnx/model.js";
 import { FORMATS, type Format } from "../../onnx/tensors.js";
 import { expand, flatIndex, hostOf, reshape, tabulate, valuesOf, zip } from "../host.js";
-import { decided, integers, known, matrixShape, numbersOf, type Value } from "../value.js";
+import { decided, integers, known, matrixShape, numbersOf, stored, type Value } from "../value.js";
 import { axisOf, type Call, type Operator, type Operators } from "./operator.js";
-
-function exactHost(value: Value): Host {
-  if (value.symbol) throw new InputError("an operand is computed, where only a stored constant is supported");
-  return value.host as Host;
-}
 
 function integerHost(value: Value): Host {
   if (isFloat(value.type)) throw new InputError("it is supported for integers only");
@@ -148,7 +143,7 @@ export const DISCRETE: Operators = {
   Trilu: {
     attributes: ["upper"],
     lower(call, x, shift) {
-      const [values, k, [rows, columns]] = [valuesOf(exactHost(x)), shift ? numbersOf(shift)[0] : 0, x.shape.slice(-2)];
+      const [values, k, [rows, columns]] = [valuesOf(stored(x)), shift ? numbersOf(shift)[0] : 0, x.shape.slice(-2)];
       const sign = call.number("upper", 1) ? 1 : -1;
       const keeps = (i: number): boolean => sign * ((i % columns) - (Math.floor(i / columns) % rows) - k) >= 0;
       return known(
@@ -160,7 +155,7 @@ export const DISCRETE: Operators = {
   ScatterND: {
     lower(_, x, indices, updates) {
       const [[count, depth], list] = [matrixShape(indices.shape), numbersOf(indices)];
-      const [values, fresh] = [Float64Array.from(valuesOf(exactHost(x))), valuesOf(exactHost(updates))];
+      const [values, fresh] = [Float64Array.from(valuesOf(stored(x))), valuesOf(stored(updates))];
       const length = sizeOf(x.shape.slice(depth));
       for (let row = 0; row < count; row++) {
         const start = flatIndex(list.slice(row * depth, (row + 1) * depth), x.shape, rowMajor(x.shape));

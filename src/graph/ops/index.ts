@@ -6,9 +6,10 @@ import { ELEMENTWISE } from "./elementwise.js";
 import { LAYERS } from "./layers.js";
 import { MOVEMENT } from "./movement.js";
 import type { Operator } from "./operator.js";
+import { ACTIVATION_QUANTISERS, QUANTISED } from "./quantised.js";
 
 export const OPERATORS: ReadonlyMap<string, Operator> = new Map(
-  Object.entries({ ...MOVEMENT, ...DISCRETE, ...ELEMENTWISE, ...LAYERS }),
+  Object.entries({ ...MOVEMENT, ...DISCRETE, ...ELEMENTWISE, ...LAYERS, ...QUANTISED }),
 );
 
 const [OLDEST_OPSET, NEWEST_OPSET] = [9, 21];
@@ -17,7 +18,7 @@ const [OLDEST_OPSET, NEWEST_OPSET] = [9, 21];
 export function unsupportedIn({ opset, nodes }: OnnxModel): string[] {
   const problems = nodes.flatMap(({ label, op, attributes }) => {
     const operator = OPERATORS.get(op);
-    if (!operator) return [`${label}: this operator is not supported`];
+    if (!operator) return [`${label}: ${ACTIVATION_QUANTISERS.get(op) ?? "this operator is not supported"}`];
     const unknown = [...attributes.keys()].filter((name) => !operator.attributes?.includes(name));
     return unknown.map((name) => `${label}: attribute "${name}" is not supported`);
   });

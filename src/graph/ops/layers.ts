@@ -25,7 +25,7 @@ import { axisOf, type Call, IN_TRAINING, type Operator, type Operators } from ".
 
 const DEFAULT_EPSILON = Math.fround(1e-5);
 
-function matmul(call: Call, first: Value, second: Value): Value {
+export function matmul(call: Call, first: Value, second: Value): Value {
   const { builder } = call;
   if (!isFloat(first.type)) throw new InputError("it is supported for floats only");
   const a = first.shape.length === 1 ? reshaped(first, [1, ...first.shape]) : first;
