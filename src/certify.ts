@@ -5,9 +5,10 @@ import { InputError } from "./errors.js";
 import { fetchModel, isRemote } from "./model/hub.js";
 import { type LoadOptions, loadModel, Model, type ModelSource } from "./model/model.js";
 import { RUN_OPTIONS, type RunOptions, resolveOptions } from "./options.js";
-import { decideRobustness, type Findings } from "./properties/robustness.js";
-import { checkRobustness } from "./properties/subject.js";
-import type { Property, ResultOf } from "./properties/types.js";
+import { findBounds } from "./properties/bounds.js";
+import { checkBounds, checkRobustness } from "./properties/check.js";
+import { decideRobustness } from "./properties/robustness.js";
+import type { BaseResult, Draft, Property, ResultOf } from "./properties/types.js";
 import { expectFields, expectOneOf } from "./properties/validate.js";
 import { Job } from "./search/job.js";
 
@@ -27,8 +28,9 @@ export async function certify<P extends Property>(options: CertifyOptions<P>): P
   const start = performance.now();
   expectFields(options, "the argument of certify()", ["model", "property", "tokenizer", ...RUN_OPTIONS]);
   const { model: source, property, signal, onProgress = () => {} } = options;
-  expectOneOf(["robustness"], "the property's kind", property?.kind);
-  checkRobustness(property);
+  expectOneOf(["robustness", "bounds"], "the property's kind", property?.kind);
+  if (property.kind === "bounds") checkBounds(property);
+  else checkRobustness(property);
   const { device, domain, timeout, maxMemory, seed } = resolveOptions(options);
   signal?.throwIfAborted();
   if (source instanceof Model && source.isDisposed) throw new InputError("the model has been disposed");
@@ -43,13 +45,15 @@ export async function certify<P extends Property>(options: CertifyOptions<P>): P
   const timer = setTimeout(abort, Math.min(timeout * 1000, LONGEST_TIMER));
   signal?.addEventListener("abort", abort);
   let model: Model | undefined;
-  let findings: Findings | undefined;
+  let findings: Draft<BaseResult> | undefined;
   try {
     model = local instanceof Model ? local : await loadModel(local, options);
     const job = new Job({ device, cache: model.cache, signal: stop.signal, maxMemory, seed, onProgress });
-    await decideRobustness(model, property, domain, job, (first) => {
+    const begin = (first: Draft<BaseResult>): void => {
       findings = first;
-    });
+    };
+    if (property.kind === "bounds") await findBounds(model, property, domain, job, begin);
+    else await decideRobustness(model, property, domain, job, begin);
   } catch (error) {
     signal?.throwIfAborted();
     const isTimeout = stop.signal.aborted && error === stop.signal.reason;

@@ -11,6 +11,10 @@ export { type LoadOptions, loadModel, type Model, type ModelSource } from "./mod
 export type { TensorLike } from "./model/tensor.js";
 export type { RunOptions } from "./options.js";
 export type {
+  BoundsProperty,
+  BoundsResult,
+  Constraint,
+  Kept,
   Property,
   Reason,
   ResultOf,

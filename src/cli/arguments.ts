@@ -1,6 +1,7 @@
 // Reads the values of flags. The library checks their ranges.
 
 import { InvalidArgumentError } from "commander";
+import type { Constraint } from "../index.js";
 
 export function parseNumber(text: string): number {
   if (!/^\s*[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?\s*$/i.test(text))
@@ -34,4 +35,28 @@ export function parseFeed(text: string, earlier: Record<string, string> = {}): R
   const [, name, file] = /^([^=]+)=(.+)$/.exec(text) ?? [];
   if (!name) throw new InvalidArgumentError("It must name an input and a file, such as attention_mask=mask.npy.");
   return { ...earlier, [name]: file };
+}
+
+export function parseRange(text: string): number[] {
+  const infinite = (end: string): number => (end.includes("-") ? -1 : 1) * Number.POSITIVE_INFINITY;
+  return text.split(",").map((end) => (/^\s*[-+]?inf(inity)?\s*$/i.test(end) ? infinite(end) : parseNumber(end)));
+}
+
+/** A weight for each output, then > or <, then a limit. Semicolons separate constraints, and the flag may be repeated. */
+export function parseConstraints(text: string, earlier: Constraint[] = []): Constraint[] {
+  const parse = (item: string): Constraint => {
+    const [, weights, sign, limit] = /^([^<>]+)([<>])([^<>=]+)$/.exec(item) ?? [];
+    if (!sign)
+      throw new InvalidArgumentError(
+        'It must give a weight for each output, > or <, and a limit, such as "1,-1 > 0.5".',
+      );
+    return { weights: weights.split(",").map(parseNumber), [sign === ">" ? "above" : "below"]: parseNumber(limit) };
+  };
+  return [
+    ...earlier,
+    ...text
+      .split(";")
+      .filter((item) => item.trim())
+      .map(parse),
+  ];
 }

@@ -4,9 +4,18 @@
 import { createRequire } from "node:module";
 import { Command, CommanderError } from "commander";
 import { InputError } from "../errors.js";
-import type { CertifyOptions, LoadOptions, RobustnessProperty } from "../index.js";
-import { parseFeed, parseName, parseNorm, parseNumber, parsePositions, parseWords } from "./arguments.js";
-import { describeDiagnosis, describeInspection, describeRobustness, printable } from "./print.js";
+import type { BoundsProperty, CertifyOptions, LoadOptions, Property, ResultOf, RobustnessProperty } from "../index.js";
+import {
+  parseConstraints,
+  parseFeed,
+  parseName,
+  parseNorm,
+  parseNumber,
+  parsePositions,
+  parseRange,
+  parseWords,
+} from "./arguments.js";
+import { describeBounds, describeDiagnosis, describeInspection, describeRobustness, printable } from "./print.js";
 import { ProgressLine } from "./progress.js";
 
 const EXIT = { certified: 0, falsified: 1, badInput: 2, unknown: 3, fault: 70, interrupted: 130 };
@@ -39,16 +48,22 @@ async function watched<T>(work: (hooks: LoadOptions) => Promise<T>, report: (res
   }
 }
 
-function robustness(model: string, flags: Flags<RobustnessProperty & CertifyOptions>): Promise<void> {
-  const { json, tokenizer, domain, backend, device, precision, timeout, maxMemory, seed, ...claim } = flags;
-  const options = { model, tokenizer, domain, backend, device, precision, timeout, maxMemory, seed };
-  return watched(
-    async (hooks) => (await engine()).certify({ ...options, ...hooks, property: { ...claim, kind: "robustness" } }),
-    (result) => {
-      print(result, json, describeRobustness);
-      process.exitCode = EXIT[result.verdict];
-    },
-  );
+function decide<P extends Property>(
+  kind: P["kind"],
+  describe: (result: ResultOf<P>) => string,
+): (model: string, flags: Flags<CertifyOptions>) => Promise<void> {
+  return (model: string, flags: Flags<CertifyOptions>): Promise<void> => {
+    const { json, tokenizer, domain, backend, device, precision, timeout, maxMemory, seed, ...fields } = flags;
+    const options = { model, tokenizer, domain, backend, device, precision, timeout, maxMemory, seed };
+    return watched(
+      async (hooks) =>
+        (await engine()).certify({ ...options, ...hooks, property: { ...fields, kind } as unknown as P }),
+      (result) => {
+        print(result, json, describe);
+        process.exitCode = EXIT[result.verdict];
+      },
+    );
+  };
 }
 
 function inspect(model: string, { json, tokenizer }: Flags<LoadOptions>): Promise<void> {
@@ -79,28 +94,45 @@ const modelCommand = (name: string, summary: string): Command =>
     .option("--tokenizer <path>", "a tokenizer.json or its folder, if not beside the model")
     .option(...JSON_FLAG);
 
-modelCommand("robustness", "prove that the predicted class stays the same while word embeddings move within a ball")
-  .option("--text <text>", "the input text")
-  .option("--input <file>", "a .npy file of floats or of token ids, in place of --text")
-  .option("--feed <name=file>", "a .npy file for another of the model's inputs, such as its mask", parseFeed)
-  .option("--eps <radius>", "the radius of each position's ball", parseNumber)
+const ballCommand = (name: string, summary: string): Command =>
+  modelCommand(name, summary)
+    .option("--text <text>", "the input text")
+    .option("--pair <text>", "the second text, for a model that takes two")
+    .option("--input <file>", "a .npy file of floats or of token ids, in place of --text")
+    .option("--feed <name=file>", "a .npy file for another of the model's inputs, such as its mask", parseFeed)
+    .option("--eps <radius>", "the radius of each position's ball", parseNumber)
+    .option("--norm <norm>", "1, 2 or inf (default: 2)", parseNorm)
+    .option(
+      "--positions <list>",
+      "token indices from 0, special tokens counted (default: every ordinary token)",
+      parsePositions,
+    )
+    .option("--words <list>", "words of the text, in place of --positions", parseWords)
+    .option("--output <name>", "the tensor to bound (default: logits, or the first output)")
+    .option("--domain <name>", "auto, interval or zonotope (default: auto)", parseName)
+    .option("--backend <name>", "auto, cuda or cpu (default: auto)", parseName)
+    .option(...DEVICE_FLAG)
+    .option("--precision <name>", "float64 (the default)", parseName)
+    .option("--timeout <seconds>", "stop with the best result so far (default: 600)", parseNumber)
+    .option("--max-memory <size>", "a limit on tensors, such as 4GiB (default: what is free)")
+    .option("--seed <n>", "seeds the attack (default: 0)", parseNumber);
+
+ballCommand("robustness", "prove that the model's answer stays the same while word embeddings move within a ball")
   .option("--max-radius", "find the largest radius proved and the smallest attacked, in place of --eps")
-  .option("--norm <norm>", "1, 2 or inf (default: 2)", parseNorm)
-  .option(
-    "--positions <list>",
-    "token indices from 0, special tokens counted (default: every ordinary token)",
-    parsePositions,
-  )
-  .option("--words <list>", "words of the text, in place of --positions", parseWords)
   .option("--label <class>", "the class to keep, by index or name (default: the predicted one)")
-  .option("--domain <name>", "auto, interval or zonotope (default: auto)", parseName)
-  .option("--backend <name>", "auto, cuda or cpu (default: auto)", parseName)
-  .option(...DEVICE_FLAG)
-  .option("--precision <name>", "float64 (the default)", parseName)
-  .option("--timeout <seconds>", "stop with the best result so far (default: 600)", parseNumber)
-  .option("--max-memory <size>", "a limit on tensors, such as 4GiB (default: what is free)")
-  .option("--seed <n>", "seeds the attack (default: 0)", parseNumber)
-  .action(robustness);
+  .option("--threshold <p>", "keep each label on its side of this probability (multi-label default: 0.5)", parseNumber)
+  .option("--range <low,high>", "keep a score between these; one may be inf or -inf", parseRange)
+  .option(
+    "--constraints <list>",
+    'keep linear inequalities on the outputs, such as "1,-1 > 0.5; 0,1 < 3"',
+    parseConstraints,
+  )
+  .option("--continuation <tokens>", "keep this many greedy tokens (language model default: 1)", parseNumber)
+  .action(decide<RobustnessProperty>("robustness", describeRobustness));
+
+ballCommand("bounds", "bound each element of a tensor while word embeddings move within a ball").action(
+  decide<BoundsProperty>("bounds", describeBounds),
+);
 
 modelCommand("inspect", "show what a model holds, and whether it is supported").action(inspect);
 

@@ -1,17 +1,19 @@
 // Results as plain text.
 
-import type { Diagnosis, Inspection, RobustnessResult } from "../index.js";
+import type { BoundsResult, Diagnosis, Inspection, RobustnessResult } from "../index.js";
+import { claimOf, outcomeOf, short } from "./claims.js";
+
+type Result = RobustnessResult | BoundsResult;
+type Row = readonly [string, string | false | undefined];
 
 /** Text from a model or a user may hold control characters, which a terminal would obey. */
 export const printable = (text: string): string =>
   text.replace(/[^\P{Cc}\n]/gu, (character) => `\\u${character.charCodeAt(0).toString(16).padStart(4, "0")}`);
 
-const table = (rows: readonly (readonly [string, string | false | undefined])[]): string[] =>
+const table = (rows: readonly Row[]): string[] =>
   rows.flatMap(([name, value]) => (value ? `  ${name.padEnd(11)} ${value}` : []));
 
 const LONGEST_LIST = 32;
-
-const short = (value: number): string => `${Number(value.toPrecision(5))}`;
 
 /** Rounded down, so that what is printed is proved too. */
 function atLeast(value: number): string {
@@ -25,11 +27,8 @@ function abridged(values: readonly (number | null)[]): string {
   return shown.join(" ") + (values.length > LONGEST_LIST ? " ..." : "");
 }
 
-const className = ({ label, labelName }: { label?: number; labelName?: string }): string =>
-  labelName === undefined ? `class ${label}` : `${JSON.stringify(labelName)} (class ${label})`;
-
 /** What moves, and how far. */
-function movement({ tokens, positions, norm }: RobustnessResult, radius: number): string {
+function movement({ tokens, positions, norm }: Result, radius: number): string {
   const ball = `at most ${radius} in the ℓ${norm === "inf" ? "∞" : norm} norm`;
   const [first] = positions;
   if (positions.length === 1) {
@@ -43,46 +42,76 @@ function movement({ tokens, positions, norm }: RobustnessResult, radius: number)
   return `${tokens ? "the embeddings at " : ""}positions ${listed} all move at once, each by ${ball}`;
 }
 
-function headline(result: RobustnessResult): string[] {
-  const { verdict, eps, radius, witness, detail } = result;
-  const reach = eps ?? radius?.certified ?? 0;
-  if (verdict === "certified")
-    return [`CERTIFIED: the prediction stays ${className(result)}`, `whenever ${movement(result, reach)}.`];
-  if (verdict === "falsified" && witness) {
-    if (witness.distance === 0)
-      return [`FALSIFIED: the model predicts ${className(witness)}, not ${className(result)}, on the input itself.`];
-    return [
-      `FALSIFIED: the prediction can change from ${className(result)} to ${className(witness)}`,
-      `when ${movement(result, reach)}.`,
-    ];
-  }
+function unknown(result: Result): string[] {
+  const { reason, detail, eps } = result;
   const claim = eps === undefined ? [] : [`Nothing is proved or refuted for when ${movement(result, eps)}.`];
-  return [`UNKNOWN (${result.reason}): ${detail}.`, ...claim];
+  return [`UNKNOWN (${reason}): ${detail}.`, ...claim];
+}
+
+/** The rows that every result has, around its own. */
+function report(result: Result, headline: readonly string[], own: readonly Row[]): string {
+  const { verdict, tokens, positions, feed, detail, domain, backend, device, seconds } = result;
+  const marked = tokens?.map((token, at) => (positions.includes(at) ? `«${token}»` : token).replaceAll("\n", "\\n"));
+  const scope = `the real-valued network with the stored weights${tokens ? "; embeddings, not other words" : ""}`;
+  const rows = table([
+    ["tokens", marked?.join(" ")],
+    ...Object.entries(feed).map(([name, values]): Row => ["fed", `${name} = ${abridged(values)}`]),
+    ...own,
+    ["cut short", verdict === "certified" && detail],
+    ["scope", verdict === "certified" && scope],
+    ["ran", `${domain} domain on ${backend} (${device}), ${seconds.toFixed(2)} s`],
+  ]);
+  return [...(verdict === "unknown" ? unknown(result) : headline), "", ...rows].join("\n");
 }
 
 export function describeRobustness(result: RobustnessResult): string {
-  const { verdict, tokens, positions, margin, radius, witness, detail } = result;
-  const marked = tokens?.map((token, at) => (positions.includes(at) ? `«${token}»` : token).replaceAll("\n", "\\n"));
+  const { verdict, eps, margin, radius, witness } = result;
+  const [claim, measure] = claimOf(result);
+  const moves = movement(result, eps ?? radius?.certified ?? 0);
+  const headline =
+    verdict === "certified"
+      ? [`CERTIFIED: ${claim}`, `whenever ${moves}.`]
+      : [
+          `FALSIFIED: it is not so that ${claim}`,
+          witness?.distance === 0 ? "even on the input itself." : `whenever ${moves}.`,
+        ];
   const worst =
-    margin.lower !== undefined && margin.lower > 0 ? `at least ${atLeast(margin.lower)} over the next class, and ` : "";
+    margin.lower !== undefined && margin.lower > 0 ? `at least ${atLeast(margin.lower)} ${measure}, and ` : "";
   const attacked =
     radius?.falsified === undefined ? "no attack succeeded" : `an attack succeeds at ${radius.falsified}`;
-  const rows = table([
-    ["tokens", marked?.join(" ")],
-    ...Object.entries(result.feed).map(([name, values]) => ["fed", `${name} = ${abridged(values)}`] as const),
-    ["prediction", verdict === "unknown" && result.label !== undefined && className(result)],
+  return report(result, headline, [
+    ["claim", verdict === "unknown" && result.kept && claim],
     ["lead", margin.nominal !== undefined && `${worst}${short(margin.nominal)} unperturbed`],
     ["radius", radius && `${radius.certified} is proved; ${attacked}`],
-    ["witness", witness && `${className(witness)} at distance ${short(witness.distance)}, replayed; --json prints it`],
-    ["cut short", verdict === "certified" && detail],
-    [
-      "scope",
-      verdict === "certified" &&
-        `the real-valued network with the stored weights${tokens ? "; embeddings, not other words" : ""}`,
-    ],
-    ["ran", `${result.domain} domain on ${result.backend} (${result.device}), ${result.seconds.toFixed(2)} s`],
+    ["witness", witness && `at distance ${short(witness.distance)}, ${outcomeOf(witness)}; --json prints it`],
   ]);
-  return [...headline(result), "", ...rows].join("\n");
+}
+
+const MOST_ELEMENTS = 10;
+
+export function describeBounds(result: BoundsResult): string {
+  const { output, shape, eps = 0, lower = [], upper = [], nominal = [] } = result;
+  const widths = lower.map((value, i) => upper[i] - value);
+  const [mean, largest] = [
+    widths.reduce((a, b) => a + b, 0) / widths.length,
+    widths.reduce((a, b) => Math.max(a, b), 0),
+  ];
+  const element = (value: number, i: number): Row => [
+    `[${i}]`,
+    `${atLeast(value)} to ${-atLeast(-upper[i])}, and ${short(nominal[i])} unperturbed`,
+  ];
+  return report(
+    result,
+    [
+      `CERTIFIED: ${JSON.stringify(output)} of shape [${shape}] stays within these bounds`,
+      `whenever ${movement(result, eps)}.`,
+    ],
+    [
+      ...lower.slice(0, MOST_ELEMENTS).map(element),
+      ["", lower.length > MOST_ELEMENTS && `and ${lower.length - MOST_ELEMENTS} more; --json lists them`],
+      ["width", lower.length > 0 && `${short(mean)} on average, and ${short(largest)} at most`],
+    ],
+  );
 }
 
 const MOST_PROBLEMS = 20;

@@ -2,7 +2,7 @@
 
 import type { Task } from "../../kernels/task.js";
 import type { Node } from "../graph/ir.js";
-import type { Approx } from "./approx.js";
+import { Approx } from "./approx.js";
 import { propagateIntervals } from "./interval.js";
 import type { Region } from "./region.js";
 import { propagateZonotopes } from "./zonotope/index.js";
@@ -10,23 +10,32 @@ import { Zonotope } from "./zonotope/zonotope.js";
 
 export type DomainName = "interval" | "zonotope";
 
+/** A set that holds every value of a node on the region. */
+export interface Enclosure {
+  box(): Approx;
+  /** A box around one row times `weight`, which may be far wider than the row. */
+  read(row: number, weight: Approx): Approx;
+}
+
 export interface Method {
   readonly name: string;
   readonly domain: DomainName;
-  /** A box around every value that `root` takes on the region. */
-  readonly bound: (root: Node, region: Region) => Task<Approx>;
+  readonly bound: (root: Node, region: Region) => Task<Enclosure>;
+}
+
+function* intervals(root: Node, region: Region): Task<Enclosure> {
+  const box = yield* propagateIntervals(root, region);
+  return { box: () => box, read: (row, weight) => Approx.einsum("id,df->if", box.rows([row]), weight) };
 }
 
 const zonotopes = (name: string, exact: boolean): Method => ({
   name,
   domain: "zonotope",
-  *bound(root, region) {
-    return (yield* propagateZonotopes(root, Zonotope.input(region, exact))).box();
-  },
+  bound: (root, region) => propagateZonotopes(root, Zonotope.input(region, exact)),
 });
 
 export const METHODS = {
-  interval: { name: "interval", domain: "interval", bound: propagateIntervals },
+  interval: { name: "interval", domain: "interval", bound: intervals },
   zonotope: zonotopes("zonotope", true),
   light: zonotopes("zonotope without generators", false),
 } satisfies Record<string, Method>;

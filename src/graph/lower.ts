@@ -105,6 +105,7 @@ export function* lower(model: OnnxModel, feed: Feed, outputName: string): Task<L
   const second = table && otherTables.get(table.data);
   if (second)
     throw new InputError(`${second.label}: it reads word embeddings a second time, where they would not be perturbed`);
-  const output = read(outputName);
+  const output = values.get(outputName);
+  if (!output) throw new InputError(`the model has no tensor named "${outputName}"`);
   return { builder, input, output: nodeOf(builder, output), outputShape: output.shape, table, readsIds };
 }

@@ -21,6 +21,8 @@ export type Convention = readonly [number, number];
 export interface Sequence {
   readonly main: Host;
   readonly hidden: readonly boolean[];
+  /** Token types, where they are not 0. */
+  readonly types?: readonly number[];
 }
 
 export function mainPort({ roles }: Model): Port & { takesIds: boolean } {
@@ -49,7 +51,7 @@ function sequenceShape(port: Port, length: number): Shape {
 /** `given` replaces the default for any input but the main one. `conventions` has an entry for each other mask. */
 export function feedOf(
   model: Model,
-  { main, hidden }: Sequence,
+  { main, hidden, types }: Sequence,
   given: ReadonlyMap<string, Host>,
   conventions: ReadonlyMap<Port, Convention>,
 ): Feed {
@@ -62,16 +64,25 @@ export function feedOf(
     const [own, convention] = [given.get(port.name), conventions.get(port)];
     const defaults: Partial<Record<Role, (at: number) => number>> = {
       mask: convention && ((at) => convention[Number(hidden[at])]),
-      "token types": () => 0,
-      positions: (at) => at,
+      "token types": (at) => types?.[at] ?? 0,
+      positions: (at) => hidden.slice(0, at).filter((isHidden) => !isHidden).length,
     };
     const entry = defaults[role];
     if (own) values.set(port.name, fitted(port, own));
+    else if (role === "cache") values.set(port.name, emptyCache(port));
     else if (entry) values.set(port.name, tabulate(sequenceShape(port, hidden.length), entry));
     else
       throw new InputError(`it is not clear what to feed the model's input "${port.name}"; give its value with feed`);
   }
   return { main: mainPort(model).name, values };
+}
+
+/** A batch of one, with no earlier tokens. */
+function emptyCache({ name, shape = [] }: Port): Host {
+  const extents = shape.map((extent, axis) => (typeof extent === "number" ? extent : axis === 0 ? 1 : 0));
+  if (sizeOf(extents) > 0)
+    throw new InputError(`the cache "${name}" has the fixed shape [${shape}], so it cannot start empty`);
+  return tabulate(extents, () => 0);
 }
 
 /** A batch axis of extent 1 is added or dropped as the port needs. */

@@ -1,14 +1,13 @@
 // What a model holds, and whether it is supported.
 
-import { finishWithPauses } from "../../kernels/task.js";
 import { InputError } from "../errors.js";
 import { nodesOf } from "../graph/ir.js";
 import { unsupportedIn } from "../graph/ops/index.js";
 import type { Port } from "../onnx/model.js";
-import { lowerClassifier } from "./classifier.js";
 import { trialSequence } from "./feed.js";
 import { completeFeed } from "./mask.js";
 import { type LoadOptions, labelsOf, Model, type ModelSource, maxTokensOf, readModel } from "./model.js";
+import { networkOf } from "./network.js";
 import type { Role } from "./roles.js";
 
 export interface Inspection {
@@ -37,8 +36,8 @@ function tally(names: readonly string[]): Record<string, number> {
 /** Only lowering the graph for some input shows whether each operator is used in a supported way. */
 async function fusedOperations(model: Model): Promise<string[]> {
   const feed = await completeFeed(model, trialSequence(model));
-  const { logits } = await finishWithPauses(lowerClassifier(model, feed));
-  return nodesOf(logits).flatMap((node) =>
+  const { root } = await networkOf(model, feed);
+  return nodesOf(root).flatMap((node) =>
     !node.varies ? [] : node.op === "activation" && node.args.up && node.args.down ? "mlp" : node.op,
   );
 }

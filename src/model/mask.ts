@@ -13,9 +13,9 @@ import type { Feed } from "../graph/lower.js";
 import { type Host, isFloat, type Port } from "../onnx/model.js";
 import { lengthOf, rowOf } from "../search/balls.js";
 import { normal } from "../search/random.js";
-import { lowerClassifier } from "./classifier.js";
 import { type Convention, feedOf, type Sequence, trialSequence } from "./feed.js";
 import type { Model } from "./model.js";
+import { networkOf } from "./network.js";
 
 const KEEP_ONES: Convention = [1, 0];
 const HIDE_ONES: Convention = [0, 1];
@@ -26,8 +26,8 @@ const NO_INFLUENCE = 1e-12;
 
 /** Whether `position` has no influence on the last token of the first attention layer, or else on the output. */
 async function hides(model: Model, feed: Feed, position: number): Promise<boolean> {
-  const { logits, input } = await finishWithPauses(lowerClassifier(model, feed));
-  const probed = nodesOf(logits).find(({ op, varies }) => varies && (op === "attention" || op === "softmax")) ?? logits;
+  const { root, input } = await networkOf(model, feed);
+  const probed = nodesOf(root).find(({ op, varies }) => varies && (op === "attention" || op === "softmax")) ?? root;
   const [x, random] = [Tensor.input("x", [input.rows, input.width]), normal(0)];
   const noise = (length: number): Float64Array => Float64Array.from({ length }, () => 0.1 * random());
   const last = (await finishWithPauses(evaluate(probed, x))).rows([probed.rows - 1]);

@@ -65,6 +65,11 @@ export const labelsOf = ({ config }: ModelFiles): Readonly<Record<number, string
   ...(config.id2label as object),
 });
 
+/** Whether row i of its output scores token i + 1. */
+export function isGenerative({ files, roles }: Model): boolean {
+  return /LMHeadModel|ForCausalLM/.test(`${files.config.architectures}`) || [...roles.values()].includes("cache");
+}
+
 export class Model {
   /** @internal */
   readonly cache = new ProgramCache();

@@ -4,10 +4,11 @@ import { InputError } from "../errors.js";
 import { directLookups } from "../graph/lower.js";
 import { isFloat, isInteger, type OnnxModel, type Port } from "../onnx/model.js";
 
-export type Role = "token ids" | "tensor" | "mask" | "token types" | "positions" | "unknown";
+export type Role = "token ids" | "tensor" | "mask" | "token types" | "positions" | "cache" | "unknown";
 
 const BY_NAME: readonly [RegExp, Role][] = [
-  [/past|cache/i, "unknown"],
+  [/^past/i, "cache"],
+  [/cache/i, "unknown"],
   [/global.*mask/i, "unknown"],
   [/mask/i, "mask"],
   [/type|segment/i, "token types"],

@@ -1,49 +1,30 @@
-// One classifier around one input, with the programs that evaluate, attack and bound it.
+// One network around one input, with the programs that evaluate, attack and bound it.
 
 import { gradient } from "../../kernels/gradient.js";
 import type { Plan } from "../../kernels/plan.js";
-import { finishWithPauses, type Task } from "../../kernels/task.js";
+import { range } from "../../kernels/shape.js";
+import type { Task } from "../../kernels/task.js";
 import { Tensor } from "../../kernels/tensor.js";
 import type { Method } from "../domains/index.js";
+import { constants } from "../domains/interval.js";
 import { InputError } from "../errors.js";
 import { evaluate } from "../graph/evaluate.js";
 import { slice, valuesOf } from "../graph/host.js";
 import type { Feed } from "../graph/lower.js";
-import { type Classifier, lowerClassifier, marginsOf } from "../model/classifier.js";
 import type { Model } from "../model/model.js";
+import { type Network, networkOf, type View } from "../model/network.js";
 import type { Host } from "../onnx/model.js";
 import type { Neighbourhood } from "../search/balls.js";
-import { type Job, Recent } from "../search/job.js";
+import type { Job } from "../search/job.js";
+import type { Claim } from "./claims/claim.js";
 import type { Subject } from "./subject.js";
 
-const MOST_GRAPHS = 8;
+/** What to bound. */
+export type Target = Pick<Claim, "key" | "margins">;
 
-/** A model's graphs, by the inputs that they were lowered for. */
-const graphs = new WeakMap<Model, Recent<string, Classifier>>();
+export type Box = Record<"lower" | "upper", Float64Array>;
 
-async function classifierFor(
-  model: Model,
-  feed: Feed,
-  signal: AbortSignal,
-): Promise<{ classifier: Classifier; key: string }> {
-  const recent = graphs.get(model) ?? new Recent<string, Classifier>(MOST_GRAPHS);
-  graphs.set(model, recent);
-  let fresh: Promise<Classifier> | undefined;
-  const make = (): Promise<Classifier> => {
-    fresh ??= finishWithPauses(lowerClassifier(model, feed), signal);
-    return fresh;
-  };
-  // Most graphs see the ids only through their embeddings, and so serve every text of the same length.
-  const shapeKey = JSON.stringify(
-    [...feed.values].map(([name, host]) => [host.shape, name === feed.main ? [] : [...valuesOf(host)]]),
-  );
-  const classifier = await recent.obtain(shapeKey, make);
-  if (!classifier.readsIds) return { classifier, key: shapeKey };
-  const key = `${shapeKey}${valuesOf(feed.values.get(feed.main) as Host)}`;
-  return { classifier: await recent.obtain(key, make), key };
-}
-
-function centreOf({ table }: Classifier, { values, main }: Feed): Float64Array {
+function centreOf({ table }: Network, { values, main }: Feed): Float64Array {
   const given = valuesOf(values.get(main) as Host);
   if (!table) return Float64Array.from(given);
   const [count, width] = table.shape;
@@ -61,67 +42,65 @@ export class Instance {
 
   private constructor(
     readonly job: Job,
-    readonly classifier: Classifier,
-    private readonly key: string,
+    readonly network: Network,
     { feed, positions, norm }: Subject,
   ) {
-    this.around = { centre: centreOf(classifier, feed), width: classifier.input.width, positions, norm };
+    this.around = { centre: centreOf(network, feed), width: network.input.width, positions, norm };
   }
 
-  static async of(model: Model, subject: Subject, job: Job): Promise<Instance> {
-    const { classifier, key } = await classifierFor(model, subject.feed, job.options.signal);
-    return new Instance(job, classifier, key, subject);
+  static async of(model: Model, subject: Subject, view: View, job: Job): Promise<Instance> {
+    return new Instance(job, await networkOf(model, subject.feed, view, job.options.signal), subject);
   }
 
   private plan<Output extends string>(
     name: string,
     trace: (x: Tensor) => Task<Record<Output, Tensor>>,
   ): Promise<Plan<Output>> {
-    const { rows, width } = this.classifier.input;
-    return this.job.plan(`${this.key} ${name}`, () => trace(Tensor.input("x", [rows, width])));
+    const { key, input } = this.network;
+    return this.job.plan(`${key} ${name}`, () => trace(Tensor.input("x", [input.rows, input.width])));
   }
 
-  async logits(x: Float64Array): Promise<Float64Array> {
-    const { logits } = this.classifier;
-    const plan = await this.plan("logits", function* (input) {
-      return { logits: yield* evaluate(logits, input) };
+  async values(x: Float64Array): Promise<Float64Array> {
+    const { root } = this.network;
+    const plan = await this.plan("values", function* (input) {
+      return { values: yield* evaluate(root, input) };
     });
-    return (await this.job.run(plan, { x })).logits;
+    return (await this.job.run(plan, { x })).values;
   }
 
-  /** The logits at x, and the gradient of their sum under `weights`. */
-  async slope(x: Float64Array, weights: Float64Array): Promise<{ logits: Float64Array; gradient: Float64Array }> {
-    const root = this.classifier.logits;
+  /** The values at x, and the gradient of their sum under `weights`. */
+  async slope(x: Float64Array, weights: Float64Array): Promise<Record<"values" | "gradient", Float64Array>> {
+    const { root } = this.network;
     const plan = await this.plan("gradient", function* (input) {
-      const logits = yield* evaluate(root, input);
-      return { logits, gradient: gradient(logits.mul(Tensor.input("weights", logits.shape)), input) };
+      const values = yield* evaluate(root, input);
+      return { values, gradient: gradient(values.mul(Tensor.input("weights", values.shape)), input) };
     });
     return this.job.run(plan, { x, weights });
   }
 
-  /** The radius is an input, so one plan serves a whole search. */
-  boundPlan(method: Method, label: number): Promise<Plan<"lower">> {
-    const { classifier } = this;
+  /** The radius is an input, so one plan serves a whole search. Each readout has a pair of outputs. */
+  boundPlan(method: Method, target: Target): Promise<Plan> {
     const { positions, norm } = this.around;
-    return this.plan(`${method.name} ${label} ${norm} ${positions}`, function* (centre) {
-      const box = yield* method.bound(marginsOf(classifier, label), {
-        centre,
-        radius: Tensor.input("radius", []),
-        positions,
-        norm,
-      });
-      return { lower: box.lower() };
+    return this.plan(`${method.name} ${norm} ${positions} ${target.key}`, function* (centre) {
+      const [{ root, readouts }, constant] = [target.margins(), constants()];
+      const set = yield* method.bound(root, { centre, radius: Tensor.input("radius", []), positions, norm });
+      const boxes = readouts?.map(({ row, weight, bias }) =>
+        set.read(row, constant(weight)).add(bias ? constant(bias) : 0),
+      ) ?? [set.box()];
+      return Object.fromEntries(
+        boxes.flatMap((box, i) => [
+          [`lower ${i}`, box.lower()],
+          [`upper ${i}`, box.upper()],
+        ]),
+      );
     });
   }
 
-  /** Lower bounds on the lead of `label` over each other class, in logits. */
-  async margins(
-    method: Method,
-    label: number,
-    radius: number,
-    onProgress?: (fraction: number) => void,
-  ): Promise<Float64Array> {
-    const inputs = { x: this.around.centre, radius: Float64Array.of(radius) };
-    return (await this.job.run(await this.boundPlan(method, label), inputs, onProgress)).lower;
+  async bound(method: Method, target: Target, radius: number, onProgress: (fraction: number) => void): Promise<Box> {
+    const plan = await this.boundPlan(method, target);
+    const parts = await this.job.run(plan, { x: this.around.centre, radius: Float64Array.of(radius) }, onProgress);
+    const joined = (side: string): Float64Array =>
+      Float64Array.from(range(plan.outputs.size / 2).flatMap((i) => [...parts[`${side} ${i}`]]));
+    return { lower: joined("lower"), upper: joined("upper") };
   }
 }

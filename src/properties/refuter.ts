@@ -1,64 +1,69 @@
-// Looks for an input in the region that changes the class, and replays what it finds.
+// Looks for an input in the region that breaks a claim, and replays what it finds.
 
-import { leadIn, ranked, scoresOf } from "../model/classifier.js";
+import { range } from "../../kernels/shape.js";
 import { attack, type Effort, type Probe } from "../search/attack.js";
 import { distanceTo, lengthOf, pointAt, rowOf } from "../search/balls.js";
+import { type Claim, smallest } from "./claims/claim.js";
 import type { Instance } from "./instance.js";
 import type { Witness } from "./types.js";
 
-/** A witness must win by this share of the logits' size, so that a float32 runtime agrees with it. */
+/** A witness must win by this share of a margin's terms, so that a float32 runtime agrees with it. */
 const CLEAR_LOSS = 1e-4;
 
 export class Refuter {
   /** The offset in unit balls of the last witness, from which the next attack starts. */
   private start?: Float64Array;
 
-  /** `nominal` holds the logits at the centre. */
+  /** `nominal` holds the values at the centre. */
   constructor(
     private readonly instance: Instance,
-    private readonly label: number,
+    private readonly claim: Claim,
     private readonly nominal: Float64Array,
-    private readonly names: Readonly<Record<number, string>>,
   ) {}
 
-  private isBeaten(logits: Float64Array): boolean {
-    const size = Math.max(lengthOf(logits, "inf"), lengthOf(this.nominal, "inf"));
-    return logits.every(Number.isFinite) && leadIn(logits, this.label) < -CLEAR_LOSS * size;
+  private isBeaten(values: Float64Array): boolean {
+    const margins = this.claim.at(values);
+    const least = smallest(margins);
+    if (!(values.every(Number.isFinite) && least < 0)) return false;
+    const size = Math.max(lengthOf(values, "inf"), lengthOf(this.nominal, "inf"));
+    return least < -CLEAR_LOSS * size * lengthOf(this.claim.slope(margins.indexOf(least)), "inf");
   }
 
   /** Evaluates the point afresh, and checks that it lies in the region. */
   private async replay(point: Float64Array, radius: number): Promise<Witness | undefined> {
-    const { around, classifier } = this.instance;
-    const [logits, distance] = [await this.instance.logits(point), distanceTo(around, point)];
-    if (!(this.isBeaten(logits) && distance <= radius)) return undefined;
+    const { around } = this.instance;
+    const [values, distance] = [await this.instance.values(point), distanceTo(around, point)];
+    if (!(this.isBeaten(values) && distance <= radius)) return undefined;
     const rows = (matrix: Float64Array): number[][] =>
       around.positions.map((position) => [...rowOf(matrix, position, around.width)]);
-    const [label] = ranked(logits);
     const delta = rows(point.map((value, i) => value - around.centre[i]));
     return {
       positions: around.positions,
       values: rows(point),
       delta,
       distance,
-      label,
-      labelName: this.names[label],
-      scores: scoresOf(classifier.head, logits),
+      ...this.claim.outcome(values),
     };
   }
 
-  /** With a given label, the model may be wrong before anything moves. */
+  /** A claim that the caller gives may be wrong before anything moves. */
   async atCentre(): Promise<Witness | undefined> {
     return this.isBeaten(this.nominal) ? this.replay(this.instance.around.centre, 0) : undefined;
   }
 
-  /** Each restart aims at the next likeliest class. */
+  /** Each restart aims at the next smallest margin. */
   async within(radius: number, effort: Effort, onProgress: (fraction: number) => void): Promise<Witness | undefined> {
-    const { instance, label, nominal, start } = this;
-    const rivals = ranked(nominal).filter((other) => other !== label);
+    const { instance, claim, start } = this;
+    const margins = claim.at(this.nominal);
+    const aims = range(margins.length)
+      .filter((i) => Number.isFinite(margins[i]))
+      .sort((a, b) => margins[a] - margins[b]);
     const probe: Probe = async (point, restart) => {
-      const weights = nominal.map((_, i) => Number(i === rivals[restart % rivals.length]) - Number(i === label));
-      const { logits, gradient } = await instance.slope(point, weights);
-      return this.isBeaten(logits) ? undefined : gradient;
+      const { values, gradient } = await instance.slope(
+        point,
+        claim.slope(aims[restart % aims.length]).map((weight) => -weight),
+      );
+      return this.isBeaten(values) ? undefined : gradient;
     };
     const offset = await attack(instance.around, radius, probe, {
       ...effort,

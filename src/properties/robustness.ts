@@ -1,37 +1,35 @@
 // Decides robustness: bounds prove it, and an attack with a replayed witness refutes it.
 
 import type { DomainName, Method } from "../domains/index.js";
-import { valuesOf } from "../graph/host.js";
-import { labelIndex, leadIn, ranked, scoresOf } from "../model/classifier.js";
-import { labelsOf, type Model } from "../model/model.js";
+import type { Model } from "../model/model.js";
 import type { Effort } from "../search/attack.js";
 import { lengthOf, rowOf } from "../search/balls.js";
 import type { Job, Progress } from "../search/job.js";
 import { bracket } from "../search/radius.js";
-import { Instance } from "./instance.js";
-import { Prover } from "./prover.js";
+import { chooseQuestion } from "./claims/choose.js";
+import { type Claim, smallest } from "./claims/claim.js";
+import type { Instance } from "./instance.js";
+import { Ladder } from "./ladder.js";
 import { Refuter } from "./refuter.js";
-import { subjectOf } from "./subject.js";
-import type { RobustnessProperty, RobustnessResult } from "./types.js";
+import { openFindings, subjectOf } from "./subject.js";
+import type { Findings, RobustnessProperty } from "./types.js";
 
 const QUICK: Effort = { steps: 4, restarts: 1 };
 const SEARCHING: Effort = { steps: 20, restarts: 1 };
 const THOROUGH: Effort = { steps: 30, restarts: 3 };
 
-/** A nominal lead below this share of the logits' size is within rounding of a tie. */
+/** A nominal margin below this share of the outputs' size is within rounding of a tie. */
 const TIE = 1e-9;
 
 /** Where a radius search starts and where it gives up, as multiples of an embedding's length. */
 const [FIRST_RADIUS, SMALLEST_RADIUS, LARGEST_RADIUS] = [0.02, 1e-14, 1e4];
 
-type Mutable<T> = { -readonly [K in keyof T]: T[K] };
-export type Findings = Mutable<Omit<RobustnessResult, "backend" | "device" | "seconds">>;
-
 /** One run. It writes each finding as soon as it holds, so `findings` is a true result whenever the run is stopped. */
 class Decision {
   constructor(
     private readonly instance: Instance,
-    private readonly prover: Prover,
+    private readonly claim: Claim,
+    private readonly ladder: Ladder,
     private readonly refuter: Refuter,
     private readonly findings: Findings,
   ) {}
@@ -44,8 +42,9 @@ class Decision {
   /** A bound that fails is kept too, if it is the best for the radius that was asked. */
   private async proves(method: Method, radius: number): Promise<boolean> {
     const { findings } = this;
-    const lower = await this.prover.lead(method, radius, this.reporter("bound", radius));
-    if (lower === undefined) return false;
+    const box = await this.ladder.bound(method, radius, this.reporter("bound", radius));
+    if (!box) return false;
+    const lower = this.claim.least(box.lower);
     const isBest = radius === findings.eps && lower > (findings.margin.lower ?? Number.NEGATIVE_INFINITY);
     if (lower > 0 || isBest) findings.margin = { ...findings.margin, lower };
     if (lower > 0) Object.assign(findings, { verdict: "certified", domain: method.domain });
@@ -61,8 +60,8 @@ class Decision {
   /** A quick attack comes before the first slow bound, and a thorough one after the last. */
   async decide(eps: number): Promise<void> {
     let isAttacked = false;
-    for (const method of this.prover.methods()) {
-      if (!isAttacked && (await this.prover.isSlow(method))) {
+    for (const method of this.ladder.methods()) {
+      if (!isAttacked && (await this.ladder.isSlow(method))) {
         isAttacked = true;
         if (await this.breaks(eps, QUICK)) break;
       }
@@ -79,7 +78,7 @@ class Decision {
     const [least, greatest] = [length * SMALLEST_RADIUS, length * LARGEST_RADIUS];
     let certified = 0;
     const isProved = async (radius: number): Promise<boolean> => {
-      for (const method of this.prover.methods()) {
+      for (const method of this.ladder.methods()) {
         if (!(await this.proves(method, radius))) continue;
         certified = radius;
         findings.radius = { certified };
@@ -89,7 +88,7 @@ class Decision {
     };
     await bracket(isProved, { least, greatest, start, ratio: 1.02 });
 
-    const effort = this.instance.classifier.logits.width > 2 ? THOROUGH : SEARCHING;
+    const effort = this.instance.network.root.width > 2 ? THOROUGH : SEARCHING;
     const survives = async (radius: number): Promise<boolean> => {
       if (!(await this.breaks(radius, effort))) return true;
       findings.radius = { certified, falsified: radius };
@@ -104,15 +103,6 @@ class Decision {
   }
 }
 
-function explain({ radius }: Findings, { shortage }: Prover, isTie: boolean): Pick<Findings, "reason" | "detail"> {
-  if (isTie) return { reason: "numeric", detail: "the class is within rounding of a tie on the unperturbed input" };
-  if (shortage) return { reason: "memory", detail: `the tightest bound does not fit in memory: ${shortage.message}` };
-  const detail = radius
-    ? "no radius could be proved"
-    : "the bounds are too loose at this radius, and no counterexample was found";
-  return { reason: "loose", detail };
-}
-
 /** `begin` receives the findings before any long work, and they are updated in place from then on. */
 export async function decideRobustness(
   model: Model,
@@ -122,36 +112,23 @@ export async function decideRobustness(
   begin: (findings: Findings) => void,
 ): Promise<void> {
   const subject = await subjectOf(model, property);
-  const { tokens, positions, norm } = subject;
-  const others = [...subject.feed.values].filter(([name]) => name !== subject.feed.main);
   const { eps } = property;
-  const claim = eps === undefined ? { radius: { certified: 0 } } : { eps };
-  const findings: Findings = {
-    kind: "robustness",
-    verdict: "unknown",
-    guarantee: { kind: "deterministic" },
-    margin: {},
-    tokens,
-    feed: Object.fromEntries(others.map(([name, values]) => [name, [...valuesOf(values)]])),
-    positions,
-    norm,
-    ...claim,
-    domain: domain === "auto" ? "zonotope" : domain,
-  };
+  const asked = eps === undefined ? { radius: { certified: 0 } } : { eps };
+  const findings: Findings = { kind: "robustness", ...openFindings(subject, domain), ...asked, margin: {} };
   begin(findings);
 
-  const instance = await Instance.of(model, subject, job);
-  const nominal = await instance.logits(instance.around.centre);
-  if (!nominal.every(Number.isFinite)) {
+  const { instance, nominal, claim } = await chooseQuestion(model, subject, property, job);
+  if (!claim) {
     Object.assign(findings, { reason: "numeric", detail: "the model's output is not finite on the unperturbed input" });
     return;
   }
-  const names = labelsOf(model.files);
-  const label = property.label === undefined ? ranked(nominal)[0] : labelIndex(property.label, names, nominal.length);
-  const scores = scoresOf(instance.classifier.head, nominal);
-  Object.assign(findings, { label, labelName: names[label], scores, margin: { nominal: leadIn(scores, label) } });
+  const margins = claim.at(nominal);
+  Object.assign(findings, claim.statement, {
+    scores: claim.outcome(nominal).scores,
+    margin: { nominal: claim.least(margins) },
+  });
 
-  const [prover, refuter] = [new Prover(instance, label, domain), new Refuter(instance, label, nominal, names)];
+  const [ladder, refuter] = [new Ladder(instance, claim, domain), new Refuter(instance, claim, nominal)];
   const witness = await refuter.atCentre();
   if (witness) {
     Object.assign(findings, {
@@ -161,9 +138,12 @@ export async function decideRobustness(
     });
     return;
   }
-  const decision = new Decision(instance, prover, refuter, findings);
+  const decision = new Decision(instance, claim, ladder, refuter, findings);
   await (eps === undefined ? decision.search() : decision.decide(eps));
-  if (findings.verdict === "unknown" || (findings.radius && prover.shortage)) {
-    Object.assign(findings, explain(findings, prover, leadIn(nominal, label) <= TIE * lengthOf(nominal, "inf")));
+  if (findings.verdict === "unknown" && smallest(margins) <= TIE * lengthOf(nominal, "inf")) {
+    Object.assign(findings, { reason: "numeric", detail: "the unperturbed input is within rounding of a tie" });
+  } else if (findings.verdict === "unknown" || (findings.radius && ladder.shortage)) {
+    const loose = "the bounds are too loose at this radius, and no counterexample was found";
+    Object.assign(findings, ladder.explain(findings.radius ? "no radius could be proved" : loose));
   }
 }

@@ -1,6 +1,7 @@
-// Reads a robustness property: which input, which positions, which balls.
+// Reads a property: which input, which positions, which balls.
 
 import { range } from "../../kernels/shape.js";
+import type { DomainName } from "../domains/index.js";
 import type { Balls } from "../domains/region.js";
 import { InputError } from "../errors.js";
 import { valuesOf } from "../graph/host.js";
@@ -10,59 +11,22 @@ import { completeFeed } from "../model/mask.js";
 import type { Model } from "../model/model.js";
 import { toHost } from "../model/tensor.js";
 import type { Host } from "../onnx/model.js";
-import type { RobustnessProperty } from "./types.js";
-import { expectFields, expectOneOf, expectThat } from "./validate.js";
+import type { BaseResult, Draft, Perturbation } from "./types.js";
+import { expectThat } from "./validate.js";
 
 export interface Subject extends Balls {
   readonly feed: Feed;
   readonly tokens?: readonly string[];
+  /** The last position that is not padding. */
+  readonly last: number;
+  /** The same balls, with these tokens after the last. */
+  followedBy(ids: readonly number[]): Promise<Subject>;
 }
 
 interface Reading extends Pick<Subject, "tokens" | "positions"> {
   readonly sequence: Sequence;
   /** How many positions the caller can name. `positions` lists those that move by default. */
   readonly length: number;
-}
-
-export function checkRobustness(property: RobustnessProperty): void {
-  expectFields(property, "the property", [
-    "kind",
-    "text",
-    "tokenIds",
-    "input",
-    "positions",
-    "words",
-    "norm",
-    "eps",
-    "maxRadius",
-    "label",
-    "feed",
-  ]);
-  const { text, tokenIds, input, positions, words, norm = 2, eps, maxRadius = false } = property;
-  const given = (...values: unknown[]): number => values.filter((value) => value !== undefined).length;
-  if (given(text, tokenIds, input) !== 1)
-    throw new InputError("give exactly one of a text, token ids and an input tensor");
-  if (text !== undefined) expectThat(typeof text === "string", "text", "a string", text);
-  if (given(positions, words) > 1) throw new InputError("give positions or words, not both");
-  if (words !== undefined && text === undefined) throw new InputError("words can be named only in a text");
-  const isList = (list: unknown, test: (item: unknown) => boolean): boolean =>
-    Array.isArray(list) && list.length > 0 && list.every(test);
-  if (positions !== undefined)
-    expectThat(isList(positions, Number.isInteger), "positions", "a list of one or more whole numbers", positions);
-  if (words !== undefined)
-    expectThat(
-      isList(words, (word) => typeof word === "string"),
-      "words",
-      "a list of one or more strings",
-      words,
-    );
-  if (norm !== Number.POSITIVE_INFINITY) expectOneOf([1, 2, "inf"], "norm", norm);
-  expectThat(typeof (property.feed ?? {}) === "object", "feed", "an object of inputs by name", property.feed);
-  expectOneOf([true, false], "maxRadius", maxRadius);
-  if (maxRadius === (eps !== undefined))
-    throw new InputError("give either a radius (eps) or ask for the largest one (max radius)");
-  if (eps !== undefined)
-    expectThat(Number.isFinite(eps) && eps >= 0, "the radius (eps)", "a finite number that is not negative", eps);
 }
 
 /** Without `ordinary`, the ids are the caller's own, and runs of the padding id at either end are padding. */
@@ -82,7 +46,7 @@ function fromIds(model: Model, ids: readonly number[], ordinary?: number[]): Rea
   };
 }
 
-function fromText(model: Model, text: string, words?: readonly string[]): Reading {
+function fromText(model: Model, text: string, { pair, words }: Perturbation): Reading {
   const { tokenizer, files } = model;
   if (!tokenizer) {
     const place =
@@ -91,15 +55,19 @@ function fromText(model: Model, text: string, words?: readonly string[]): Readin
         : "a model given as bytes has no tokenizer";
     throw new InputError(`${place}; name a tokenizer, or give token ids or a tensor in place of text`);
   }
-  const encoded = tokenizer.encode(text);
-  const reading = fromIds(model, encoded.ids, encoded.ordinary);
-  return words
-    ? { ...reading, positions: words.flatMap((word) => tokenizer.positionsOf(word, text, encoded)) }
-    : reading;
+  const encoded = tokenizer.encode(text, pair);
+  const reading = fromIds(
+    model,
+    encoded.ids,
+    encoded.segments.flatMap(({ positions }) => positions),
+  );
+  const positions = words?.flatMap((word) => tokenizer.positionsOf(word, encoded)) ?? reading.positions;
+  return { ...reading, sequence: { ...reading.sequence, types: encoded.types }, positions };
 }
 
-async function readInput(model: Model, { text, tokenIds, input = [], words }: RobustnessProperty): Promise<Reading> {
-  if (text !== undefined) return fromText(model, text, words);
+async function readInput(model: Model, property: Perturbation): Promise<Reading> {
+  const { text, tokenIds, input = [] } = property;
+  if (text !== undefined) return fromText(model, text, property);
   if (tokenIds !== undefined) return fromIds(model, Array.from(tokenIds as ArrayLike<number>, Number));
   const tensor = await toHost(input);
   const { name, takesIds } = mainPort(model);
@@ -115,7 +83,7 @@ async function readInput(model: Model, { text, tokenIds, input = [], words }: Ro
   return { sequence, length: sequence.hidden.length, positions: range(sequence.hidden.length) };
 }
 
-export async function subjectOf(model: Model, property: RobustnessProperty): Promise<Subject> {
+export async function subjectOf(model: Model, property: Perturbation): Promise<Subject> {
   const { sequence, tokens, length, positions: ordinary } = await readInput(model, property);
   const positions = [...new Set(property.positions ?? ordinary)].sort((a, b) => a - b);
   const outside = positions.find((position) => position < 0 || position >= length);
@@ -125,6 +93,41 @@ export async function subjectOf(model: Model, property: RobustnessProperty): Pro
   const { norm = 2 } = property;
   const given = new Map<string, Host>();
   for (const [name, value] of Object.entries(property.feed ?? {})) given.set(name, await toHost(value));
-  const feed = await completeFeed(model, sequence, given);
-  return { feed, tokens, positions, norm: norm === 1 || norm === 2 ? norm : "inf" };
+  const last = sequence.hidden.lastIndexOf(false);
+  const subject: Subject = {
+    feed: await completeFeed(model, sequence, given),
+    tokens,
+    positions,
+    norm: norm === 1 || norm === 2 ? norm : "inf",
+    last,
+    async followedBy(ids) {
+      if (ids.length === 0) return subject;
+      if (given.size > 0 || (positions.at(-1) as number) > last)
+        throw new InputError("a continuation cannot follow given inputs, or perturbed padding");
+      const longer = sequenceOfIds(
+        model,
+        [...valuesOf(sequence.main).subarray(0, last + 1), ...ids],
+        sequence.hidden.slice(0, last + 1),
+      );
+      return { ...subject, feed: await completeFeed(model, { ...longer, types: sequence.types }) };
+    },
+  };
+  return subject;
+}
+
+/** The fields that every result has, before anything is known. */
+export function openFindings(
+  { feed, tokens, positions, norm }: Subject,
+  domain: DomainName | "auto",
+): Draft<BaseResult> {
+  const others = [...feed.values].filter(([name, { size }]) => name !== feed.main && size > 0);
+  return {
+    verdict: "unknown",
+    guarantee: { kind: "deterministic" },
+    tokens,
+    feed: Object.fromEntries(others.map(([name, values]) => [name, [...valuesOf(values)]])),
+    positions,
+    norm,
+    domain: domain === "auto" ? "zonotope" : domain,
+  };
 }

@@ -5,11 +5,12 @@ import type { DomainName } from "../domains/index.js";
 import type { Norm } from "../domains/region.js";
 import type { TensorLike } from "../model/tensor.js";
 
-/** The predicted class stays the same while each named position moves within a ball of its own. */
-export interface RobustnessProperty {
-  readonly kind: "robustness";
+/** An input, and a ball of its own around each named position. */
+export interface Perturbation {
   /** Give one of `text`, `tokenIds` and `input`. */
   readonly text?: string;
+  /** The second text, for a model that takes two. */
+  readonly pair?: string;
   readonly tokenIds?: ArrayLike<number> | ArrayLike<bigint>;
   /** The model's input: floats, whose rows are the positions, or token ids. */
   readonly input?: TensorLike;
@@ -21,22 +22,72 @@ export interface RobustnessProperty {
   readonly words?: readonly string[];
   /** The default is 2. `Infinity` is the same as `"inf"`. */
   readonly norm?: Norm | number;
-  /** The radius. Give this or `maxRadius`. */
+  /** The radius. */
   readonly eps?: number;
-  /** Searches for the largest radius that can be proved, and the smallest that an attack breaks. */
-  readonly maxRadius?: boolean;
-  /** The class to keep, by index or by name. The default is the one that the model predicts. */
-  readonly label?: number | string;
+  /** The tensor that the property is about. The default is the output named `logits`, or else the first. */
+  readonly output?: string;
 }
 
-export type Property = RobustnessProperty;
+/** above < weights · outputs < below. One of the limits may be left out. */
+export interface Constraint {
+  readonly weights: readonly number[];
+  readonly above?: number;
+  readonly below?: number;
+}
+
+/** The model's answer stays the same throughout the balls. By default the answer is what fits the model. */
+export interface RobustnessProperty extends Perturbation {
+  readonly kind: "robustness";
+  /** In place of `eps`: searches for the largest radius that can be proved, and the smallest that an attack breaks. */
+  readonly maxRadius?: boolean;
+  /** The class to keep, or the score that `range` is for, by index or by name. The default is the predicted class. */
+  readonly label?: number | string;
+  /** Keeps each label's probability on its side of this. A multi-label model's default is 0.5. */
+  readonly threshold?: number;
+  /** Keeps a score strictly between these. */
+  readonly range?: readonly [number, number];
+  readonly constraints?: readonly Constraint[];
+  /** Keeps this many greedy tokens, or all up to the end of the sequence. A language model's default is 1. */
+  readonly continuation?: number;
+}
+
+/** Asks for a lower and an upper bound on each element of a tensor. */
+export interface BoundsProperty extends Perturbation {
+  readonly kind: "bounds";
+  readonly eps: number;
+}
+
+export type Property = RobustnessProperty | BoundsProperty;
 
 export type Verdict = "certified" | "falsified" | "unknown";
 
 export type Reason = "loose" | "numeric" | "timeout" | "memory";
 
-/** An input inside the region that the model puts in another class. */
-export interface Witness {
+export type Kept =
+  | { readonly kind: "class" }
+  | { readonly kind: "tokens"; readonly ids: readonly number[]; readonly text?: string }
+  /** `on` lists the labels above the threshold. */
+  | {
+      readonly kind: "labels";
+      readonly threshold: number;
+      readonly on: readonly number[];
+      readonly names: readonly string[];
+    }
+  | { readonly kind: "range"; readonly output: number; readonly above?: number; readonly below?: number }
+  | { readonly kind: "constraints"; readonly constraints: readonly Constraint[] };
+
+/** What the model answers on one input. */
+export interface Outcome {
+  readonly scores: number[];
+  /** The class or the token with the highest score. */
+  readonly label?: number;
+  readonly labelName?: string;
+  /** Which token of a continuation this is, from 0. */
+  readonly step?: number;
+}
+
+/** An input inside the region that breaks the property. */
+export interface Witness extends Outcome {
   readonly positions: readonly number[];
   /** The embedding, or the input's row, at each position. */
   readonly values: number[][];
@@ -44,34 +95,21 @@ export interface Witness {
   readonly delta: number[][];
   /** The longest row of `delta`, in the property's norm. */
   readonly distance: number;
-  readonly label: number;
-  readonly labelName?: string;
-  readonly scores: number[];
 }
 
-export interface RobustnessResult {
-  readonly kind: "robustness";
+export interface BaseResult {
   readonly verdict: Verdict;
   readonly guarantee: { readonly kind: "deterministic" };
-  /** Why it is unknown. In a radius search that is `certified`, why the search ended early. */
+  /** Why it is unknown. Beside `certified`, why a radius or a bound is not the best that could be found. */
   readonly reason?: Reason;
   /** The reason, for people. */
   readonly detail?: string;
-  /** The class kept. It and `scores` are absent only if the run ended before the model was evaluated. */
-  readonly label?: number;
-  readonly labelName?: string;
-  /** The model's output on the unperturbed input. */
-  readonly scores?: number[];
-  /** The lead over the next class: `nominal` on the unperturbed input, and `lower` at worst, if a bound was found. */
-  readonly margin: { readonly nominal?: number; readonly lower?: number };
   readonly tokens?: readonly string[];
   /** What each of the model's other inputs was given, flattened. −∞ is `null`. */
   readonly feed: Readonly<Record<string, (number | null)[]>>;
   readonly positions: readonly number[];
   readonly norm: Norm;
   readonly eps?: number;
-  readonly radius?: { readonly certified: number; readonly falsified?: number };
-  readonly witness?: Witness;
   readonly backend: BackendName;
   /** The GPU, or the CPU's GEMM library. */
   readonly device: string;
@@ -80,4 +118,36 @@ export interface RobustnessResult {
   readonly seconds: number;
 }
 
-export type ResultOf<P extends Property> = { robustness: RobustnessResult }[P["kind"]];
+export interface RobustnessResult extends BaseResult {
+  readonly kind: "robustness";
+  /** It and `scores` are absent only if the run ended before the model was evaluated. */
+  readonly kept?: Kept;
+  /** The class kept, or the first token. */
+  readonly label?: number;
+  readonly labelName?: string;
+  /** The model's output on the unperturbed input. */
+  readonly scores?: number[];
+  /** The lead over the next class or the nearest limit: `nominal` unperturbed, and `lower` at worst, if bounded. */
+  readonly margin: { readonly nominal?: number; readonly lower?: number };
+  readonly radius?: { readonly certified: number; readonly falsified?: number };
+  readonly witness?: Witness;
+}
+
+/** `certified` says that the bounds hold. The values are in row-major order. */
+export interface BoundsResult extends BaseResult {
+  readonly kind: "bounds";
+  readonly output?: string;
+  readonly shape?: readonly number[];
+  readonly nominal?: number[];
+  readonly lower?: number[];
+  readonly upper?: number[];
+}
+
+export type ResultOf<P extends Property> = { robustness: RobustnessResult; bounds: BoundsResult }[P["kind"]];
+
+/** A result while it is being filled in. */
+export type Draft<R extends BaseResult> = {
+  -readonly [K in keyof R as Exclude<K, "backend" | "device" | "seconds">]: R[K];
+};
+
+export type Findings = Draft<RobustnessResult>;

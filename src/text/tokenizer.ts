@@ -1,7 +1,7 @@
 // Text to token ids, by a Hugging Face tokenizer.json.
 
 import { Tokenizer as Engine } from "@huggingface/tokenizers";
-import { range, sameShape } from "../../kernels/shape.js";
+import { range } from "../../kernels/shape.js";
 import { InputError, messageOf } from "../errors.js";
 
 /** Far past any model's length. Longer text is refused before it is tokenized. */
@@ -11,8 +11,10 @@ type Json = Record<string, unknown>;
 
 export interface Encoded {
   readonly ids: number[];
-  /** The positions that come from the text, and not from the template around it. */
-  readonly ordinary: number[];
+  /** The token type of each position. */
+  readonly types: number[];
+  /** Each text, and the positions that come from it and not from the template around it. */
+  readonly segments: { readonly text: string; readonly positions: number[] }[];
 }
 
 export class Tokenizer {
@@ -53,27 +55,53 @@ export class Tokenizer {
     return this.engine.encode(text, { add_special_tokens: false }).ids;
   }
 
-  encode(text: string): Encoded {
-    if (text.length > LONGEST_TEXT)
-      throw new InputError(`the text has ${text.length} characters; the limit is ${LONGEST_TEXT}`);
-    const bare = text.trim() ? this.bare(text) : [];
-    if (bare.length === 0) throw new InputError("the text is empty");
-    const { ids } = this.engine.encode(text);
-    if (!ids.every(Number.isInteger))
-      throw new InputError("the text has a token that is not in the tokenizer's vocabulary");
-    const first =
-      range(ids.length - bare.length + 1).findLast((at) => sameShape(ids.slice(at, at + bare.length), bare)) ?? 0;
-    return { ids, ordinary: range(bare.length).map((i) => first + i) };
+  decode(ids: readonly number[]): string {
+    return this.engine.decode([...ids], { clean_up_tokenization_spaces: false });
   }
 
-  /** The positions of every occurrence of `word`, in any letter case. The text is cut around each and tokenized again. */
-  positionsOf(word: string, text: string, { ids, ordinary }: Encoded): number[] {
+  encode(text: string, pair?: string): Encoded {
+    const texts = pair === undefined ? [text] : [text, pair];
+    const parts = texts.map((own) => {
+      if (own.length > LONGEST_TEXT)
+        throw new InputError(`the text has ${own.length} characters; the limit is ${LONGEST_TEXT}`);
+      const bare = own.trim() ? this.bare(own) : [];
+      if (bare.length === 0) throw new InputError("the text is empty");
+      return bare;
+    });
+    const { ids, token_type_ids: types = [] } = this.engine.encode(text, {
+      text_pair: pair,
+      return_token_type_ids: true,
+    });
+    if (!ids.every(Number.isInteger))
+      throw new InputError("the text has a token that is not in the tokenizer's vocabulary");
+    // Each text is found from the end, before the one after it.
+    let end = ids.length;
+    const segments = range(texts.length)
+      .reverse()
+      .map((i) => {
+        const { length } = parts[i];
+        end =
+          range(Math.max(0, end - length + 1)).findLast((at) => parts[i].every((id, j) => id === ids[at + j])) ?? -1;
+        if (end < 0) throw new InputError("the tokenizer's template leaves out the text, or the second of the pair");
+        return { text: texts[i], positions: range(length).map((j) => end + j) };
+      });
+    return { ids, types, segments: segments.reverse() };
+  }
+
+  /** The positions of every occurrence of `word`, in any letter case. */
+  positionsOf(word: string, { ids, segments }: Encoded): number[] {
+    const positions = segments.flatMap(({ text, positions: own }) => this.occurrences(word, text, ids, own));
+    if (positions.length === 0) throw new InputError(`the word ${JSON.stringify(word)} is not in the text`);
+    return positions;
+  }
+
+  /** The text is cut around each occurrence, and tokenized again. */
+  private occurrences(word: string, text: string, ids: readonly number[], ordinary: readonly number[]): number[] {
     const literal = word.trim().replace(/[$()*+.?[\\\]^{|}]/g, "\\$&");
     // Scripts without spaces have no word boundary to look for.
     const letter = "[\\p{sc=Latin}\\p{sc=Greek}\\p{sc=Cyrillic}\\p{N}\\p{M}]";
     const boundary = `(?:(?<!${letter})|(?!${letter}))`;
     const matches = literal ? [...text.matchAll(new RegExp(boundary + literal + boundary, "giu"))] : [];
-    if (matches.length === 0) throw new InputError(`the word ${JSON.stringify(word)} is not in the text`);
     return matches.flatMap(({ index, 0: match }) => {
       const [before, through] = [text.slice(0, index).trimEnd(), text.slice(0, index + match.length)].map((part) =>
         part ? this.bare(part) : [],

@@ -39,6 +39,8 @@ it.each([
     /^CERTIFIED.*\nwhenever positions 0, 2 all move at once, each by at most 0.0001 in the ℓ∞ norm/,
   ],
   [["--max-radius"], 0, /radius +[\d.]+ is proved; an attack succeeds at [\d.]+/],
+  [["--eps", "1e-4", "--label", "1", "--range", "-inf, 99"], 0, /^CERTIFIED: score 1 stays below 99\n/],
+  [["--eps", "1e-4", "--constraints", "1,0,0 < 99; 1,-1,0 > 99"], 1, /^FALSIFIED.*\neven on the input itself/],
   [["--eps", "50"], 1, /^FALSIFIED/],
   [["--eps", "1e-4", "--max-memory", "1kb"], 3, /^UNKNOWN \(memory\)/],
 ])("with %j exits with %i", (flags, code, pattern) => {
@@ -85,6 +87,14 @@ it.each([
   const { status, stdout, stderr } = zonocert(...args);
   expect([status, stdout, stderr]).toEqual([2, "", expect.stringMatching(pattern)]);
   expect(stderr).not.toMatch(/\n +at /);
+});
+
+it("prints bounds", () => {
+  const { status, stdout } = zonocert("bounds", model, "--input", input, "--eps", "1e-3");
+  expect([status, stdout]).toEqual([
+    0,
+    expect.stringMatching(/shape \[1,3\].*\[2\] +\S+ to \S+, and \S+ unperturbed/s),
+  ]);
 });
 
 it("inspects a model, and examines the machine", () => {

@@ -184,7 +184,6 @@ describe("a graph", () => {
       /training mode/,
     ],
     ["a huge tensor", (w, x) => w.op("Expand", [x, w.ints([2 ** 40, 2])]), /past the limit/],
-    ["one score", (w, x) => w.mean(x, -1), /shape \[1,1\].*class scores/],
   ])("with %s", async (_, make, pattern) => {
     const w = new Writer();
     const model = w.finish(make(w, w.input("x", [1, 2])));

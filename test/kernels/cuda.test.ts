@@ -36,7 +36,7 @@ it.skipIf(!nvrtc)("compiles the kernels of every rule, norm and gradient with NV
     const methods = Object.values(METHODS).filter((method) => i === 0 || method !== METHODS.light);
     for (const y of [
       gradient(finish(evaluate(root, x)), x),
-      ...methods.map((method) => finish(method.bound(root, region)).lower()),
+      ...methods.map((method) => finish(method.bound(root, region)).box().lower()),
     ]) {
       const loops = finish(compile({ y })).steps.filter(({ kind }) => kind === "loop");
       for (const kernel of loops.map(({ loop }) => printKernel(loop))) kernels.set(kernel.name, kernel);

@@ -175,4 +175,10 @@ export class Zonotope {
   box(): Approx {
     return Approx.within(this.centre, this.deviation.extents());
   }
+
+  /** A box around one row times `weight`. No ellipsoid as wide as the result is formed. */
+  read(row: number, weight: Approx): Approx {
+    const centre = Approx.einsum("iD,Df->if", this.centre.rows([row]), weight);
+    return centre.widen(this.deviation.rows([row]).extents(weight.arrange("df->zdf")));
+  }
 }

@@ -1,21 +1,21 @@
-// Proves that a class is kept, by climbing a ladder of bounds.
+// The bounds to try on one instance, from the cheapest to the tightest that fits.
 
 import { OutOfMemoryError } from "../../kernels/device.js";
 import { workOf } from "../../kernels/plan.js";
 import { type DomainName, ladderFor, type Method } from "../domains/index.js";
-import { leadOf } from "../model/classifier.js";
-import type { Instance } from "./instance.js";
+import type { Box, Instance, Target } from "./instance.js";
+import type { Reason } from "./types.js";
 
 /** A bound is slow if it takes more segments than this: about a second. */
 const SLOW_SEGMENTS = 50;
 
-export class Prover {
+export class Ladder {
   /** Set once a method has been passed over for want of memory. */
   shortage?: OutOfMemoryError;
 
   constructor(
     private readonly instance: Instance,
-    private readonly label: number,
+    private readonly target: Target,
     private readonly domain: DomainName | "auto",
   ) {}
 
@@ -26,21 +26,27 @@ export class Prover {
   }
 
   async isSlow(method: Method): Promise<boolean> {
-    const { steps } = await this.instance.boundPlan(method, this.label);
+    const { steps } = await this.instance.boundPlan(method, this.target);
     const work = steps.reduce((sum, step) => sum + workOf(step), 0);
     return work > SLOW_SEGMENTS * this.instance.job.options.device.segmentWork;
   }
 
-  /** A lower bound on the class's lead within `radius`, if the method fits and gives a finite one. */
-  async lead(method: Method, radius: number, onProgress: (fraction: number) => void): Promise<number | undefined> {
+  /** A box around the target within `radius`, if the method fits and gives a finite one. */
+  async bound(method: Method, radius: number, onProgress: (fraction: number) => void): Promise<Box | undefined> {
     try {
-      const margins = await this.instance.margins(method, this.label, radius, onProgress);
+      const box = await this.instance.bound(method, this.target, radius, onProgress);
       // Infinity > 0 too, so a proof needs every bound to be finite.
-      return margins.every(Number.isFinite) ? leadOf(this.instance.classifier.head, margins) : undefined;
+      return box.lower.every(Number.isFinite) && box.upper.every(Number.isFinite) ? box : undefined;
     } catch (error) {
       if (!(error instanceof OutOfMemoryError)) throw error;
       this.shortage = error;
       return undefined;
     }
+  }
+
+  /** Why it fell short. `loose` is the detail if it was not for memory. */
+  explain(loose: string): { reason: Reason; detail: string } {
+    if (!this.shortage) return { reason: "loose", detail: loose };
+    return { reason: "memory", detail: `the tightest bound does not fit in memory: ${this.shortage.message}` };
   }
 }

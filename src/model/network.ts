@@ -1,0 +1,81 @@
+// A model's graph from its input to one tensor, fused and sliced, for one shape of input.
+
+import { range, type Shape } from "../../kernels/shape.js";
+import { finishWithPauses, type Task } from "../../kernels/task.js";
+import { InputError } from "../errors.js";
+import { apply, type Curve, SIGMOID, sameCurve } from "../graph/curve.js";
+import { valuesOf } from "../graph/host.js";
+import type { Node } from "../graph/ir.js";
+import { type Feed, type Lowered, lower } from "../graph/lower.js";
+import { optimise } from "../graph/optimise.js";
+import type { Host } from "../onnx/model.js";
+import { Recent } from "../search/job.js";
+import type { Model } from "./model.js";
+
+/** Which values are wanted. */
+export interface View {
+  /** The default is the output named `logits`, or else the first. */
+  readonly tensor?: string;
+  /** The default is all rows. */
+  readonly rows?: readonly number[];
+  /** Whether only the order within a row matters. A last softmax keeps it, so bounding that would only lose. */
+  readonly isOrdinal?: boolean;
+}
+
+/** The tensor's last operation, where it makes probabilities. */
+export type Head = "softmax" | "log-softmax" | "sigmoid" | undefined;
+
+export interface Network extends Omit<Lowered, "output"> {
+  /** Determines the graph. */
+  readonly key: string;
+  readonly name: string;
+  readonly root: Node;
+  /** The shape of the whole tensor. */
+  readonly outputShape: Shape;
+  readonly head: Head;
+  /** Whether `root` is the head's operand. */
+  readonly isBeforeHead: boolean;
+}
+
+const MOST_NETWORKS = 8;
+
+function headOf(output: Node): { head: Head; logits?: Node } {
+  const is = (curve: Curve): boolean =>
+    output.op === "activation" && output.curve !== "relu" && sameCurve(output.curve, curve);
+  if (output.op === "softmax") return { head: "softmax", logits: output.args.x };
+  if (output.op === "activation" && is(apply("log")) && output.args.x.op === "softmax")
+    return { head: "log-softmax", logits: output.args.x.args.x };
+  return { head: is(SIGMOID) ? "sigmoid" : undefined };
+}
+
+function* lowerNetwork({ files: { onnx } }: Model, feed: Feed, view: View): Task<Omit<Network, "key">> {
+  const name = view.tensor ?? (onnx.outputs.find((port) => port.name === "logits") ?? onnx.outputs[0]).name;
+  const { output, ...lowered } = yield* lower(onnx, feed, name);
+  const { rows = range(output.rows), isOrdinal } = view;
+  if (rows.some((row) => row >= output.rows))
+    throw new InputError(`"${name}" has shape [${lowered.outputShape}], and not a row for each token`);
+  const { head, logits } = headOf(output);
+  const bounded = (isOrdinal && logits) || output;
+  const root = yield* optimise(lowered.builder.select(bounded, rows), lowered.builder);
+  if (!root.varies) throw new InputError(`"${name}" does not depend on the perturbed input`);
+  return { ...lowered, name, root, head, isBeforeHead: bounded !== output };
+}
+
+const networks = new WeakMap<Model, Recent<string, Omit<Network, "key">>>();
+
+export async function networkOf(model: Model, feed: Feed, view: View = {}, signal?: AbortSignal): Promise<Network> {
+  const recent = networks.get(model) ?? new Recent(MOST_NETWORKS);
+  networks.set(model, recent);
+  let fresh: Promise<Omit<Network, "key">> | undefined;
+  const make = (): Promise<Omit<Network, "key">> => {
+    fresh ??= finishWithPauses(lowerNetwork(model, feed, view), signal);
+    return fresh;
+  };
+  // Most graphs see the ids only through their embeddings, and so serve every text of the same length.
+  const inputs = [...feed.values].map(([name, host]) => `${host.shape}:${name === feed.main ? "" : valuesOf(host)}`);
+  const shapeKey = JSON.stringify([view, inputs]);
+  const shared = await recent.obtain(shapeKey, make);
+  if (!shared.readsIds) return { ...shared, key: shapeKey };
+  const key = `${shapeKey}${valuesOf(feed.values.get(feed.main) as Host)}`;
+  return { ...(await recent.obtain(key, make)), key };
+}

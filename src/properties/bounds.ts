@@ -1,0 +1,43 @@
+// Plain bounds on any tensor of a model.
+
+import type { DomainName } from "../domains/index.js";
+import type { Model } from "../model/model.js";
+import type { Job } from "../search/job.js";
+import { Instance } from "./instance.js";
+import { Ladder } from "./ladder.js";
+import { openFindings, subjectOf } from "./subject.js";
+import type { BoundsProperty, BoundsResult, Draft } from "./types.js";
+
+/** Every method runs, and their boxes are intersected. The findings are updated in place, as for robustness. */
+export async function findBounds(
+  model: Model,
+  property: BoundsProperty,
+  domain: DomainName | "auto",
+  job: Job,
+  begin: (findings: Draft<BoundsResult>) => void,
+): Promise<void> {
+  const { eps, output } = property;
+  const subject = await subjectOf(model, property);
+  const findings: Draft<BoundsResult> = { kind: "bounds", ...openFindings(subject, domain), eps };
+  begin(findings);
+
+  const instance = await Instance.of(model, subject, { tensor: output }, job);
+  const { name, outputShape, root } = instance.network;
+  Object.assign(findings, {
+    output: name,
+    shape: outputShape,
+    nominal: [...(await instance.values(instance.around.centre))],
+  });
+  const ladder = new Ladder(instance, { key: "bounds", margins: () => ({ root }) }, domain);
+  for (const method of ladder.methods()) {
+    const box = await ladder.bound(method, eps, (fraction) =>
+      job.options.onProgress({ stage: "bound", fraction, eps }),
+    );
+    if (!box) continue;
+    findings.lower = Array.from(box.lower, (value, i) => Math.max(value, findings.lower?.[i] ?? value));
+    findings.upper = Array.from(box.upper, (value, i) => Math.min(value, findings.upper?.[i] ?? value));
+    Object.assign(findings, { verdict: "certified", domain: method.domain });
+  }
+  if (findings.verdict === "unknown" || ladder.shortage)
+    Object.assign(findings, ladder.explain("no finite bounds were found at this radius"));
+}

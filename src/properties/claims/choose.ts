@@ -1,0 +1,103 @@
+// Picks what to keep: what the property asks for, or else what fits the model.
+
+import { range } from "../../../kernels/shape.js";
+import { InputError } from "../../errors.js";
+import { isGenerative, labelsOf, type Model } from "../../model/model.js";
+import type { Job } from "../../search/job.js";
+import { Instance } from "../instance.js";
+import type { Subject } from "../subject.js";
+import type { RobustnessProperty } from "../types.js";
+import type { Claim } from "./claim.js";
+import { classClaim, highest, labelIndex } from "./classes.js";
+import { constraintClaim, labelsClaim, rangeClaim } from "./linear.js";
+
+export interface Question {
+  readonly instance: Instance;
+  /** The network's values at the centre. */
+  readonly nominal: Float64Array;
+  /** Absent if those are not finite. */
+  readonly claim?: Claim;
+}
+
+async function questionOf(instance: Instance, make: (nominal: Float64Array) => Claim): Promise<Question> {
+  const nominal = await instance.values(instance.around.centre);
+  return { instance, nominal, claim: nominal.every(Number.isFinite) ? make(nominal) : undefined };
+}
+
+/** Decodes greedily, then claims that with those tokens appended, each of them still has the highest logit. */
+async function continuationQuestion(
+  model: Model,
+  subject: Subject,
+  { continuation = 1, label, output }: RobustnessProperty,
+  job: Job,
+): Promise<Question> {
+  const { tokenizer, files } = model;
+  const nameOf = (id: number): string | undefined => tokenizer?.decode([id]);
+  const ends = [files.config.eos_token_id].flat();
+  const ids: number[] = [];
+  for (;;) {
+    const rows = range(ids.length + 1).map((step) => subject.last + step);
+    const instance = await Instance.of(
+      model,
+      await subject.followedBy(ids),
+      { tensor: output, rows, isOrdinal: true },
+      job,
+    );
+    const question = await questionOf(instance, (nominal) => {
+      const { width } = instance.network.root;
+      ids.push(
+        label === undefined
+          ? highest(nominal.subarray(-width))
+          : labelIndex(label, (id) => tokenizer?.token(id), width),
+      );
+      return classClaim(instance.network, [...ids], nameOf, {
+        kind: "tokens",
+        ids: [...ids],
+        text: tokenizer?.decode(ids),
+      });
+    });
+    if (!question.claim || ids.length === continuation || ends.includes(ids.at(-1))) return question;
+  }
+}
+
+export async function chooseQuestion(
+  model: Model,
+  subject: Subject,
+  property: RobustnessProperty,
+  job: Job,
+): Promise<Question> {
+  const { label, constraints, range: ends, output: tensor } = property;
+  const isMultiLabel = model.files.config.problem_type === "multi_label_classification";
+  const isLinear = constraints !== undefined || ends !== undefined || property.threshold !== undefined;
+  if (property.continuation !== undefined || (!isLinear && isGenerative(model)))
+    return continuationQuestion(model, subject, property, job);
+
+  const view = {
+    tensor,
+    rows: isGenerative(model) ? [subject.last] : undefined,
+    isOrdinal: !(isLinear || isMultiLabel),
+  };
+  const instance = await Instance.of(model, subject, view, job);
+  const { network } = instance;
+  const { rows, width } = network.root;
+  const described = `"${network.name}" has shape [${network.outputShape}]`;
+  if (rows !== 1)
+    throw new InputError(`${described}, but robustness needs one row of scores; the bounds command takes any tensor`);
+  const names = labelsOf(model.files);
+  const nameOf = (i: number): string | undefined => names[i];
+  const chosen = label === undefined ? undefined : labelIndex(label, nameOf, width);
+  return questionOf(instance, (nominal) => {
+    if (constraints) return constraintClaim(network, constraints);
+    if (ends && chosen === undefined && width > 1)
+      throw new InputError(`${described}; name with label the score that the range is for`);
+    if (ends) return rangeClaim(network, chosen ?? 0, ends);
+    if (!view.isOrdinal && chosen !== undefined)
+      throw new InputError("a multi-label model has no one class to keep; give label a range, or leave it out");
+    if (!view.isOrdinal) return labelsClaim(network, nominal, property.threshold ?? 0.5, nameOf);
+    if (width === 1)
+      throw new InputError(
+        `${described}: one score, now ${nominal[0]}; give a range for it, or a threshold if it is a logit`,
+      );
+    return classClaim(network, [chosen ?? highest(nominal)], nameOf, { kind: "class" });
+  });
+}

@@ -1,0 +1,51 @@
+// What a robustness property keeps: a list of margins, each of which must stay positive.
+
+import type { Builder } from "../../graph/builder.js";
+import type { Node } from "../../graph/ir.js";
+import type { Findings, Outcome } from "../types.js";
+
+/** Row `row` of a node, times `weight`, plus `bias`. */
+export interface Readout {
+  readonly row: number;
+  readonly weight: Node;
+  readonly bias?: Node;
+}
+
+/** The margins are the elements of `root`, or else of its readouts, one after another. */
+export interface Margins {
+  readonly root: Node;
+  readonly readouts?: readonly Readout[];
+}
+
+/** `values` are those of the network's root, flattened. */
+export interface Claim {
+  /** With the network's own key, it determines the margins. */
+  readonly key: string;
+  /** How the result states it. */
+  readonly statement: Pick<Findings, "kept" | "label" | "labelName">;
+  margins(): Margins;
+  /** The margins in plain arithmetic. One that is not part of the claim is +∞. */
+  at(values: Float64Array): Float64Array;
+  /** The gradient of one margin with respect to the values. */
+  slope(margin: number): Float64Array;
+  /** A lower bound on the least margin, in the units of the model's output, from lower bounds on each. */
+  least(lower: Float64Array): number;
+  outcome(values: Float64Array): Outcome;
+}
+
+export const smallest = (values: Float64Array): number => values.reduce((a, b) => Math.min(a, b));
+
+/**
+ * `map` is a linear map of rows, for constants. This applies it to the last layer's weights, so that the layer's
+ * remainder is merged for the margins alone; it gives nothing if there is no such layer.
+ */
+export function absorb(builder: Builder, x: Node, map: (rows: Node) => Node): Node | undefined {
+  if (x.op === "add" && !x.args.b.varies && x.args.b.width === x.width) {
+    const inner = absorb(builder, x.args.a, map);
+    return inner && builder.add(inner, map(x.args.b));
+  }
+  if (x.op === "linear") return builder.linear(x.args.x, map(x.args.weight));
+  if (x.op !== "activation" || !x.args.down) return undefined;
+  const down = map(x.args.down);
+  return builder.make({ ...x, args: { ...x.args, down } }, x.rows, down.width);
+}

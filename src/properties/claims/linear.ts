@@ -1,0 +1,96 @@
+// Claims that are linear inequalities on one row of outputs: constraints, a range, or each label's side of a threshold.
+
+import { range } from "../../../kernels/shape.js";
+import { InputError } from "../../errors.js";
+import { hostOf, tabulate } from "../../graph/host.js";
+import type { Network } from "../../model/network.js";
+import type { Constraint, Kept } from "../types.js";
+import { absorb, type Claim, smallest } from "./claim.js";
+
+/** weights · outputs > limit. */
+type Inequality = readonly [weights: readonly number[], limit: number];
+
+function linearClaim({ builder, root }: Network, inequalities: readonly Inequality[], kept: Kept): Claim {
+  const count = inequalities.length;
+  return {
+    key: JSON.stringify(inequalities),
+    statement: { kept },
+    margins() {
+      const weight = builder.constant(
+        tabulate([root.width, count], (i) => inequalities[i % count][0][Math.floor(i / count)]),
+      );
+      const product = absorb(builder, root, (rows) => builder.linear(rows, weight)) ?? builder.linear(root, weight);
+      return {
+        root: builder.add(
+          product,
+          builder.constant(
+            hostOf(
+              inequalities.map(([, limit]) => -limit),
+              [1, count],
+            ),
+          ),
+        ),
+      };
+    },
+    at: (values) =>
+      Float64Array.from(inequalities, ([weights, limit]) =>
+        weights.reduce((sum, weight, i) => sum + weight * values[i], -limit),
+      ),
+    slope: (margin) => Float64Array.from(inequalities[margin][0]),
+    least: smallest,
+    outcome: (values) => ({ scores: [...values] }),
+  };
+}
+
+function inequalitiesOf({ weights, above, below }: Constraint): Inequality[] {
+  const sides: Inequality[] = above === undefined ? [] : [[weights, above]];
+  return below === undefined ? sides : [...sides, [weights.map((weight) => -weight), -below]];
+}
+
+export function constraintClaim(network: Network, constraints: readonly Constraint[]): Claim {
+  const { name, root } = network;
+  const misfit = constraints.find(({ weights }) => weights.length !== root.width);
+  if (misfit)
+    throw new InputError(`a constraint has ${misfit.weights.length} weights, but "${name}" has ${root.width} values`);
+  return linearClaim(network, constraints.flatMap(inequalitiesOf), { kind: "constraints", constraints });
+}
+
+const unit = (width: number, at: number): number[] => range(width).map((i) => Number(i === at));
+
+/** An infinite end is no limit. */
+export function rangeClaim(network: Network, output: number, ends: readonly [number, number]): Claim {
+  const [above, below] = ends.map((end) => (Number.isFinite(end) ? end : undefined));
+  return linearClaim(network, inequalitiesOf({ weights: unit(network.root.width, output), above, below }), {
+    kind: "range",
+    output,
+    above,
+    below,
+  });
+}
+
+/** `threshold` is a probability. Outputs are logits unless the model ends in a sigmoid or a softmax. */
+export function labelsClaim(
+  network: Network,
+  nominal: Float64Array,
+  threshold: number,
+  nameOf: (label: number) => string | undefined,
+): Claim {
+  const { head, root } = network;
+  const logit = head === "log-softmax" ? Math.log(threshold) : Math.log(threshold) - Math.log1p(-threshold);
+  // Each side gives up more than the two logarithms can have been rounded by.
+  const [limit, slack] =
+    head === "sigmoid" || head === "softmax" ? [threshold, 0] : [logit, 1e-14 * (1 + Math.abs(logit))];
+  const inequalities = range(root.width).flatMap((label) =>
+    inequalitiesOf({
+      weights: unit(root.width, label),
+      ...(nominal[label] > limit ? { above: limit + slack } : { below: limit - slack }),
+    }),
+  );
+  const on = range(root.width).filter((label) => nominal[label] > limit);
+  return linearClaim(network, inequalities, {
+    kind: "labels",
+    threshold,
+    on,
+    names: on.map((label) => nameOf(label) ?? `${label}`),
+  });
+}
