@@ -5,6 +5,7 @@ import type { Node } from "../graph/ir.js";
 import { Approx } from "./approx.js";
 import { propagateIntervals } from "./interval.js";
 import type { Region } from "./region.js";
+import type { Degree } from "./taylor.js";
 import { propagateZonotopes } from "./zonotope/index.js";
 import { Zonotope } from "./zonotope/zonotope.js";
 
@@ -28,27 +29,33 @@ function* intervals(root: Node, region: Region): Task<Enclosure> {
   return { box: () => box, read: (row, weight) => Approx.einsum("id,df->if", box.rows([row]), weight) };
 }
 
-const zonotopes = (name: string, exact: boolean): Method => ({
+const zonotopes = (name: string, exact: boolean, degree: Degree = 1): Method => ({
   name,
   domain: "zonotope",
-  bound: (root, region) => propagateZonotopes(root, Zonotope.input(region, exact)),
+  bound: (root, region) => propagateZonotopes(root, Zonotope.input(region, exact), degree),
 });
 
 export const METHODS = {
   interval: { name: "interval", domain: "interval", bound: intervals },
   zonotope: zonotopes("zonotope", true),
+  products: zonotopes("zonotope with products", true, 2),
   light: zonotopes("zonotope without generators", false),
 } satisfies Record<string, Method>;
 
 /** Generators cost time and memory for each position. From this many, trying without them first pays. */
 const MANY_POSITIONS = 3;
 
-/** The methods to try in turn, and one more for when any of them does not fit in memory. */
-export function ladderFor(domain: DomainName | "auto", positions: number): { rungs: Method[]; fallback?: Method } {
-  const { interval, zonotope, light } = METHODS;
-  if (domain === "interval") return { rungs: [interval] };
-  if (domain === "zonotope") return { rungs: [zonotope], fallback: light };
-  return positions >= MANY_POSITIONS
-    ? { rungs: [interval, light, zonotope] }
-    : { rungs: [interval, zonotope], fallback: light };
+/** A method to try; with `insteadOf`, only if that one does not fit in memory. */
+export interface Rung {
+  readonly method: Method;
+  readonly insteadOf?: Method;
+}
+
+export function ladderFor(domain: DomainName | "auto", positions: number): Rung[] {
+  const [interval, zonotope, products, light] = (["interval", "zonotope", "products", "light"] as const).map(
+    (name) => ({ method: METHODS[name] }),
+  );
+  const fallback = { ...light, insteadOf: zonotope.method };
+  if (domain !== "auto") return domain === "interval" ? [interval] : [zonotope, fallback];
+  return positions >= MANY_POSITIONS ? [interval, light, zonotope, products] : [interval, zonotope, fallback, products];
 }

@@ -1,4 +1,4 @@
-// Linear enclosures of activations over a range.
+// Taylor enclosures of activations over a range.
 
 import { derivative, type Field, type Smooth } from "../../kernels/primitives.js";
 import { range } from "../../kernels/shape.js";
@@ -69,10 +69,14 @@ function derivativesOf(curve: Curve, x: Approx, order: number): Approx[] {
   );
 }
 
-/** f(z + δ) = value + slope · δ + e, for |δ| ≤ radius. */
-export interface Linearisation {
+/** Of the polynomial that stands for a smooth activation. */
+export type Degree = 1 | 2;
+
+/** f(z + δ) = value + slope · δ + bend · δ² + e, for |δ| ≤ radius. */
+export interface Expansion {
   readonly value: Approx;
   readonly slope: Approx;
+  readonly bend?: Approx;
   /** |e| ≤ gap. */
   readonly gap: Tensor;
   /** |e| ≤ curvature · δ², if f is smooth. */
@@ -80,7 +84,7 @@ export interface Linearisation {
 }
 
 /** For any slope s in [0, 1], relu(t) − s·t is convex and not negative, so on [l, u] it lies in [0, max(−s·l, (1 − s)·u)]. */
-function lineariseRelu(z: Approx, radius: Tensor): Linearisation {
+function expandRelu(z: Approx, radius: Tensor): Expansion {
   const span = z.widen(radius);
   const [below, above] = [span.lower().neg().max(0), span.upper().max(0)];
   const slope = Approx.of(above.div(above.add(below).add(TINY)).min(1));
@@ -89,7 +93,7 @@ function lineariseRelu(z: Approx, radius: Tensor): Linearisation {
 }
 
 /** Taylor's theorem with the remainder at order 2, 3 or 4, whichever gives least. */
-function lineariseCurve(curve: Curve, z: Approx, radius: Tensor): Linearisation {
+function expandCurve(curve: Curve, z: Approx, radius: Tensor, degree: Degree): Expansion {
   const at = derivativesOf(curve, z, 3);
   const over = derivativesOf(curve, z.widen(radius), 4);
   const term = (derivatives: Approx[], order: number): Tensor =>
@@ -99,17 +103,23 @@ function lineariseCurve(curve: Curve, z: Approx, radius: Tensor): Linearisation 
     );
   const third = term(over, 3).min(term(at, 3).add(term(over, 4)));
   // A product that underflows before a large radius multiplies it is covered by the same factor on the floor.
-  const curvature = roundUp(term(over, 2).min(term(at, 2).add(third)).add(radius.mul(TINY)));
-  // Over a wide range the slope's own spread, or the value's, gives less.
+  const curvatureOf = (bound: Tensor): Tensor => roundUp(bound.add(radius.mul(TINY)));
   const [value, slope] = at;
+  const square = Approx.of(radius).apply("square");
+  if (degree === 2) {
+    const curvature = curvatureOf(third.min(over[2].sub(at[2]).magnitude().mul(0.5)));
+    return { value, slope, bend: at[2].mul(0.5), curvature, gap: square.mul(curvature).upper() };
+  }
+  const curvature = curvatureOf(term(over, 2).min(term(at, 2).add(third)));
+  // Over a wide range the slope's own spread, or the value's, gives less.
   const gaps = [
-    Approx.of(radius).apply("square").mul(curvature),
+    square.mul(curvature),
     Approx.of(over[1].sub(slope).magnitude()).mul(radius),
     Approx.of(slope.magnitude()).mul(radius).add(over[0].sub(value).magnitude()),
   ];
   return { value, slope, curvature, gap: gaps.map((gap) => gap.upper()).reduce((a, b) => a.min(b)) };
 }
 
-export function linearise(curve: Curve | "relu", z: Approx, radius: Tensor): Linearisation {
-  return curve === "relu" ? lineariseRelu(z, radius) : lineariseCurve(curve, z, radius);
+export function expand(curve: Curve | "relu", z: Approx, radius: Tensor, degree: Degree): Expansion {
+  return curve === "relu" ? expandRelu(z, radius) : expandCurve(curve, z, radius, degree);
 }

@@ -10,8 +10,8 @@ import type { Reason } from "./types.js";
 const SLOW_SEGMENTS = 50;
 
 export class Ladder {
-  /** Set once a method has been passed over for want of memory. */
-  shortage?: OutOfMemoryError;
+  /** The methods that have been passed over for want of memory. */
+  private readonly shortages = new Map<Method, OutOfMemoryError>();
 
   constructor(
     private readonly instance: Instance,
@@ -19,10 +19,14 @@ export class Ladder {
     private readonly domain: DomainName | "auto",
   ) {}
 
+  get shortage(): OutOfMemoryError | undefined {
+    return this.shortages.values().next().value;
+  }
+
   *methods(): Generator<Method> {
-    const { rungs, fallback } = ladderFor(this.domain, this.instance.around.positions.length);
-    yield* rungs;
-    if (fallback && this.shortage) yield fallback;
+    for (const { method, insteadOf } of ladderFor(this.domain, this.instance.around.positions.length)) {
+      if (!insteadOf || this.shortages.has(insteadOf)) yield method;
+    }
   }
 
   async isSlow(method: Method): Promise<boolean> {
@@ -39,7 +43,7 @@ export class Ladder {
       return box.lower.every(Number.isFinite) && box.upper.every(Number.isFinite) ? box : undefined;
     } catch (error) {
       if (!(error instanceof OutOfMemoryError)) throw error;
-      this.shortage = error;
+      this.shortages.set(method, error);
       return undefined;
     }
   }

@@ -77,12 +77,17 @@ class Decision {
     const start = (FIRST_RADIUS * length) / positions.length;
     const [least, greatest] = [length * SMALLEST_RADIUS, length * LARGEST_RADIUS];
     let certified = 0;
+    // A method that has failed at one radius is not tried at a larger one.
+    const failures = new Map<Method, number>();
     const isProved = async (radius: number): Promise<boolean> => {
       for (const method of this.ladder.methods()) {
-        if (!(await this.proves(method, radius))) continue;
-        certified = radius;
-        findings.radius = { certified };
-        return true;
+        if (radius >= (failures.get(method) ?? Number.POSITIVE_INFINITY)) continue;
+        if (await this.proves(method, radius)) {
+          certified = radius;
+          findings.radius = { certified };
+          return true;
+        }
+        failures.set(method, radius);
       }
       return false;
     };

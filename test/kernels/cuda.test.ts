@@ -33,7 +33,9 @@ it.skipIf(!nvrtc)("compiles the kernels of every rule, norm and gradient with NV
       positions: i < 3 ? [1] : [1, 2],
       norm: [1, 2, "inf"][i % 3],
     };
-    const methods = Object.values(METHODS).filter((method) => i === 0 || method !== METHODS.light);
+    const methods = Object.values(METHODS).filter(
+      (method) => i === 0 || method === METHODS.interval || method === METHODS.zonotope,
+    );
     for (const y of [
       gradient(finish(evaluate(root, x)), x),
       ...methods.map((method) => finish(method.bound(root, region)).box().lower()),

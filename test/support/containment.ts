@@ -17,8 +17,8 @@ import { furthest, rowOf } from "../../src/search/balls.js";
 import { normal } from "../../src/search/random.js";
 import { load, run } from "./run.js";
 
-const zonotopes = (exact) => ({
-  propagate: (root, region, after) => propagateZonotopes(root, Zonotope.input(region, exact), after),
+const zonotopes = (exact, degree = 1) => ({
+  propagate: (root, region, after) => propagateZonotopes(root, Zonotope.input(region, exact), degree, after),
   describe: ({ centre, deviation }) => ({
     centre,
     ellipsoid: Ellipsoid.settled(deviation.remainder().matrix).matrix.value,
@@ -37,6 +37,7 @@ export const DOMAINS = {
     halve: (box) => Approx.within(box.value, box.upper().sub(box.value).mul(0.5)),
   },
   zonotope: zonotopes(true),
+  "zonotope with products": zonotopes(true, 2),
   "zonotope without generators": zonotopes(false),
 };
 

@@ -6,6 +6,7 @@ import type { Node } from "../../graph/ir.js";
 import { type Rules, type Scope, walk } from "../../graph/walk.js";
 import { Approx } from "../approx.js";
 import { constants, INTERVALS } from "../interval.js";
+import type { Degree } from "../taylor.js";
 import { activationRule } from "./activation.js";
 import { attentionRule } from "./attention.js";
 import { matmulRule, productRule, takeRule } from "./linear.js";
@@ -29,7 +30,7 @@ function settled(node: Node, scope: Scope<Zonotope>): Zonotope {
   return scope.get(node);
 }
 
-function rules(input: Zonotope): Rules<Zonotope> {
+function rules(input: Zonotope, degree: Degree): Rules<Zonotope> {
   const constant = constants();
   const linear = (x: Zonotope, weight: Approx): Zonotope =>
     Zonotope.of(
@@ -59,7 +60,7 @@ function rules(input: Zonotope): Rules<Zonotope> {
     },
     mean: ({ args: { x } }, { get }) =>
       linear(get(x), Approx.of(Tensor.of(x.width)).apply("recip").expand([x.width, 1])),
-    activation: (node, scope) => activationRule(node, settled(node.args.x, scope), constant),
+    activation: (node, scope) => activationRule(node, settled(node.args.x, scope), constant, degree),
     norm: (node, scope) => normRule(node, settled(node.args.x, scope), constant),
     softmax: (node, scope) => softmaxRule(node, settled(node.args.x, scope), constant),
     attention: (node, scope) => attentionRule(node, settled(node.args.x, scope), constant),
@@ -70,7 +71,8 @@ function rules(input: Zonotope): Rules<Zonotope> {
 export function propagateZonotopes(
   root: Node,
   input: Zonotope,
+  degree: Degree,
   after?: (node: Node, value: Zonotope) => Zonotope,
 ): Task<Zonotope> {
-  return walk(root, rules(input), { follows: (node) => node.varies, after });
+  return walk(root, rules(input, degree), { follows: (node) => node.varies, after });
 }

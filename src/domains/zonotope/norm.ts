@@ -2,8 +2,12 @@
 //
 // Let y be the centred row, δ its deviation, and v = ‖y‖² + width·ε. The result is g∘(y + δ)·s, with g = gain·√(width/v)
 // and s = (1 + 2a + b)^(−1/2), where a = y·δ/v and b = ‖δ‖²/v ≥ a². Write s = 1 − a + η. Convexity gives η ≥ −b/2, and
-// b ≥ a² gives s ≤ 1/(1 + a), so η ≤ a²/(1 + a). Then (y + δ)·s = y + (δ − a·y) + η·y + (s − 1)·δ: a linear part, a
-// remainder of rank one, and a small multiple of δ.
+// b ≥ a² gives s ≤ 1/(1 + a), so η ≤ a²/(1 + a). Then
+//
+//   (y + δ)·s = y + (δ − a·y) + η·y − a·δ + η·δ:
+//
+// a linear part, a remainder of rank one, a quadratic term and a small multiple of δ. For δ = S^½u with ‖u‖ ≤ 1, and
+// w = S^½y/v, the quadratic term is S^½·uuᵀw. As ‖uuᵀ − I/2‖ ≤ 1/2, it lies in Sy/2v + ‖w‖/2 · E(S).
 
 import { arrange } from "../../../kernels/einsum.js";
 import { Tensor } from "../../../kernels/tensor.js";
@@ -38,7 +42,6 @@ export function normRule(
   const b = inverse.mul(arrange(topEigenvalue(set.matrix), "iyz", "iy")).upper();
   // Past a = 1 the row could reach 0. The square root makes that NaN.
   const growth = Approx.of(a).div(Approx.of(1).sub(a).apply("sqrt").apply("square"));
-  const shrinkage = Approx.of(a).mul(2).add(b).add(1).apply("sqrt").apply("recip").neg().add(1);
   const eta = Approx.between(b.mul(-0.5), growth.mul(a).upper());
 
   const scale = inverse.mul(width).apply("sqrt");
@@ -50,11 +53,13 @@ export function normRule(
   const jacobian = Approx.einsum("AB,iB->iAB", identity, gain).sub(Approx.einsum("iA,iB->iAB", y.mul(inverse), normal));
 
   const along = normal.mul(eta.sub(eta.value).magnitude());
-  const stretch = gain.mul(growth.upper().max(shrinkage.upper()));
+  const pull = Approx.einsum("iAB,iB->iA", set.matrix, y.mul(inverse));
+  const reach = Approx.of(Approx.einsum("iA,iA->i", pull, y.mul(inverse)).root()).arrange("i->iz");
+  const stretch = gain.mul(reach.mul(0.5).add(eta.magnitude()).upper());
   const fresh = Ellipsoid.sum([
     new Ellipsoid(Approx.einsum("iA,iB->iAB", along, along)),
     set.scaled(stretch.arrange("ia->iza")),
   ]);
   const deviation = x.deviation.through(RowMap.dense(jacobian)).plus(Deviation.fresh(fresh));
-  return Zonotope.of(normal.mul(Approx.of(eta.value).add(1)), deviation);
+  return Zonotope.of(normal.mul(Approx.of(eta.value).add(1)).sub(gain.mul(pull).mul(0.5)), deviation);
 }
