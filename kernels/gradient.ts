@@ -76,9 +76,9 @@ function adjoints(source: Source, dy: Tensor): Tensor[] {
   }
 }
 
-/** The gradient of the sum of `y` with respect to `input`, which comes from `Tensor.input`. */
-export function gradient(y: Tensor, input: Tensor): Tensor {
-  const dependent = new Set([input.source]);
+/** The gradients of the sum of `y` with respect to tensors that it is computed from. None of them may be a view. */
+export function gradients(y: Tensor, inputs: readonly Tensor[]): Tensor[] {
+  const dependent = new Set(inputs.map(({ source }) => source));
   for (const source of sourcesOf([y])) if (source.args.some((arg) => dependent.has(arg.source))) dependent.add(source);
 
   const totals = new Map<Source, Tensor>();
@@ -88,10 +88,12 @@ export function gradient(y: Tensor, input: Tensor): Tensor {
     totals.set(view.source, totals.get(view.source)?.add(part) ?? part);
   };
   accumulate(y, Tensor.of(1));
-  for (const source of [...dependent].reverse()) {
+  for (const source of [...dependent].sort((a, b) => b.id - a.id)) {
     const total = totals.get(source);
     if (!total) continue;
     for (const [i, adjoint] of adjoints(source, total).entries()) accumulate(source.args[i], adjoint);
   }
-  return totals.get(input.source) ?? Tensor.of(0).expand(input.shape);
+  return inputs.map(({ source, shape }) => totals.get(source) ?? Tensor.of(0).expand(shape));
 }
+
+export const gradient = (y: Tensor, input: Tensor): Tensor => gradients(y, [input])[0];

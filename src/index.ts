@@ -14,6 +14,7 @@ export type {
   BoundsProperty,
   BoundsResult,
   Constraint,
+  Head,
   Kept,
   Property,
   Reason,

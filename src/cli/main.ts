@@ -20,7 +20,7 @@ import { ProgressLine } from "./progress.js";
 
 const EXIT = { certified: 0, falsified: 1, badInput: 2, unknown: 3, fault: 70, interrupted: 130 };
 
-type Flags<T> = T & { json?: boolean };
+type Flags<T> = T & { json?: boolean; heads?: boolean };
 
 const engine = (): Promise<typeof import("../index.js")> => import("../index.js");
 
@@ -50,16 +50,16 @@ async function watched<T>(work: (hooks: LoadOptions) => Promise<T>, report: (res
 
 function decide<P extends Property>(
   kind: P["kind"],
-  describe: (result: ResultOf<P>) => string,
+  describe: (result: ResultOf<P>, showHeads?: boolean) => string,
 ): (model: string, flags: Flags<CertifyOptions>) => Promise<void> {
   return (model: string, flags: Flags<CertifyOptions>): Promise<void> => {
-    const { json, tokenizer, domain, backend, device, precision, timeout, maxMemory, seed, ...fields } = flags;
+    const { json, heads, tokenizer, domain, backend, device, precision, timeout, maxMemory, seed, ...fields } = flags;
     const options = { model, tokenizer, domain, backend, device, precision, timeout, maxMemory, seed };
     return watched(
       async (hooks) =>
         (await engine()).certify({ ...options, ...hooks, property: { ...fields, kind } as unknown as P }),
       (result) => {
-        print(result, json, describe);
+        print(result, json, () => describe(result, heads));
         process.exitCode = EXIT[result.verdict];
       },
     );
@@ -128,6 +128,7 @@ ballCommand("robustness", "prove that the model's answer stays the same while wo
     parseConstraints,
   )
   .option("--continuation <tokens>", "keep this many greedy tokens (language model default: 1)", parseNumber)
+  .option("--heads", "show which layers and heads cost the proof, even if it succeeds")
   .action(decide<RobustnessProperty>("robustness", describeRobustness));
 
 ballCommand("bounds", "bound each element of a tensor while word embeddings move within a ball").action(

@@ -2,6 +2,7 @@
 
 import type { BoundsResult, Diagnosis, Inspection, RobustnessResult } from "../index.js";
 import { claimOf, outcomeOf, short } from "./claims.js";
+import { describeHeads } from "./heads.js";
 
 type Result = RobustnessResult | BoundsResult;
 type Row = readonly [string, string | false | undefined];
@@ -64,7 +65,8 @@ function report(result: Result, headline: readonly string[], own: readonly Row[]
   return [...(verdict === "unknown" ? unknown(result) : headline), "", ...rows].join("\n");
 }
 
-export function describeRobustness(result: RobustnessResult): string {
+/** The heads are shown where the proof failed, or on request. */
+export function describeRobustness(result: RobustnessResult, showHeads = result.verdict === "unknown"): string {
   const { verdict, eps, margin, radius, witness } = result;
   const [claim, measure] = claimOf(result);
   const moves = movement(result, eps ?? radius?.certified ?? 0);
@@ -79,12 +81,14 @@ export function describeRobustness(result: RobustnessResult): string {
     margin.lower !== undefined && margin.lower > 0 ? `at least ${atLeast(margin.lower)} ${measure}, and ` : "";
   const attacked =
     radius?.falsified === undefined ? "no attack succeeded" : `an attack succeeds at ${radius.falsified}`;
-  return report(result, headline, [
+  const summary = report(result, headline, [
+    ["output", result.output !== "logits" && result.output],
     ["claim", verdict === "unknown" && result.kept && claim],
     ["lead", margin.nominal !== undefined && `${worst}${short(margin.nominal)} unperturbed`],
     ["radius", radius && `${radius.certified} is proved; ${attacked}`],
     ["witness", witness && `at distance ${short(witness.distance)}, ${outcomeOf(witness)}; --json prints it`],
   ]);
+  return [summary, ...(showHeads && result.heads ? describeHeads(result.heads) : [])].join("\n");
 }
 
 const MOST_ELEMENTS = 10;

@@ -6,8 +6,10 @@ import { Approx } from "./approx.js";
 import { propagateIntervals } from "./interval.js";
 import type { Region } from "./region.js";
 import type { Degree } from "./taylor.js";
-import { propagateZonotopes } from "./zonotope/index.js";
+import { type Options, propagateZonotopes } from "./zonotope/index.js";
 import { Zonotope } from "./zonotope/zonotope.js";
+
+export type { Contract } from "./zonotope/attention.js";
 
 export type DomainName = "interval" | "zonotope";
 
@@ -21,7 +23,7 @@ export interface Enclosure {
 export interface Method {
   readonly name: string;
   readonly domain: DomainName;
-  readonly bound: (root: Node, region: Region) => Task<Enclosure>;
+  readonly bound: (root: Node, region: Region, onContract?: Options["onContract"]) => Task<Enclosure>;
 }
 
 function* intervals(root: Node, region: Region): Task<Enclosure> {
@@ -32,7 +34,7 @@ function* intervals(root: Node, region: Region): Task<Enclosure> {
 const zonotopes = (name: string, exact: boolean, degree: Degree = 1): Method => ({
   name,
   domain: "zonotope",
-  bound: (root, region) => propagateZonotopes(root, Zonotope.input(region, exact), degree),
+  bound: (root, region, onContract) => propagateZonotopes(root, Zonotope.input(region, exact), { degree, onContract }),
 });
 
 export const METHODS = {

@@ -35,18 +35,27 @@ function needed(node: Node, operand: Node, kept: Rows): Iterable<number> {
   }
 }
 
-export function sliceRows(root: Node, builder: Builder): Node {
+/** For each node that varies, operands first, the rows that go into the rows `rows` of `root`. */
+function rowsNeeded(root: Node, rows: Rows): Map<Node, Rows> {
   const nodes = nodesOf(root).filter((node) => node.varies);
-  const wanted = new Map(nodes.map((node) => [node, new Set(node === root ? range(root.rows) : [])]));
-  const keptRows = new Map<Node, Rows>();
+  const wanted = new Map(nodes.map((node) => [node, new Set(node === root ? rows : [])]));
+  const keptRows = (node: Node): Rows =>
+    node.op === "matmul" ? range(node.rows) : [...(wanted.get(node) as Set<number>)].sort((a, b) => a - b);
   for (const node of nodes.toReversed()) {
-    const isWhole = node.op === "input" || node.op === "matmul";
-    const kept = isWhole ? range(node.rows) : [...(wanted.get(node) as Set<number>)].sort((a, b) => a - b);
-    keptRows.set(node, kept);
-    for (const operand of operandsOf(node))
-      if (operand.varies) for (const row of needed(node, operand, kept)) wanted.get(operand)?.add(row);
+    for (const operand of operandsOf(node).filter(({ varies }) => varies)) {
+      for (const row of needed(node, operand, keptRows(node))) wanted.get(operand)?.add(row);
+    }
   }
+  return new Map(nodes.map((node) => [node, keptRows(node)]));
+}
 
+/** The last row of the input that row `row` of `root` may depend on. */
+export function lastRowRead(root: Node, row: number): number {
+  const [[, rows]] = rowsNeeded(root, [row]);
+  return rows[rows.length - 1];
+}
+
+export function sliceRows(root: Node, builder: Builder): Node {
   const sliced = new Map<Node, { node: Node; place: Map<number, number> }>();
   const placeOf = (node: Node, row: number): number => sliced.get(node)?.place.get(row) as number;
   /** The listed rows of an operand, by their numbers before the cut. A constant with one row keeps it. */
@@ -94,8 +103,8 @@ export function sliceRows(root: Node, builder: Builder): Node {
     }
   };
 
-  for (const node of nodes) {
-    const kept = keptRows.get(node) as Rows;
+  for (const [node, rows] of rowsNeeded(root, range(root.rows))) {
+    const kept = node.op === "input" ? range(node.rows) : rows;
     sliced.set(node, { node: rebuild(node, kept), place: new Map(kept.map((row, i) => [row, i])) });
   }
   return sliced.get(root)?.node ?? root;

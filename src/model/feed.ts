@@ -95,6 +95,8 @@ function fitted(port: Port, tensor: Host): Host {
   return reshape(tensor, shape);
 }
 
+export const hasMask = ({ roles }: Model): boolean => [...roles.values()].includes("mask");
+
 export function padIdOf({ tokenizer, files }: Model): number | undefined {
   const configured = files.config.pad_token_id;
   return tokenizer?.padId ?? (typeof configured === "number" ? configured : undefined);
@@ -112,7 +114,7 @@ export function sequenceOfIds(model: Model, ids: readonly number[], hidden: read
     throw new InputError(`the input is too long: it has ${ids.length} tokens, and the model takes at most ${limit}`);
 
   const padding = range((fixed ?? ids.length) - ids.length);
-  if (padding.length > 0 && ![...model.roles.values()].some((role) => role === "mask")) {
+  if (padding.length > 0 && !hasMask(model)) {
     throw new InputError(
       `the input has ${ids.length} tokens, but the model takes exactly ${fixed} and has no mask to hide padding`,
     );

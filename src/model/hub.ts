@@ -9,8 +9,9 @@ import { basename, dirname, join, posix } from "node:path";
 import { pipeline } from "node:stream/promises";
 import { cacheRoot } from "../../kernels/cache.js";
 import { InputError, messageOf } from "../errors.js";
+import { externalLocations } from "../onnx/read.js";
 import type { Progress } from "../search/job.js";
-import { exportCommand } from "./files.js";
+import { exportCommand, readBytes, readJson } from "./files.js";
 
 export interface FetchOptions {
   /** Rejects the call with the signal's reason. */
@@ -55,7 +56,7 @@ async function get(path: string, signal?: AbortSignal): Promise<Response> {
   );
 }
 
-/** The model's file, then its external data and its companions. */
+/** The model's file, then its companions. */
 function chooseFiles(repository: string, { siblings, pipeline_tag }: Listing, wanted?: string): string[] {
   const names = siblings.map(({ rfilename }) => rfilename).filter((name) => SAFE_PATH.test(name));
   const models = names.filter((name) => name.endsWith(".onnx"));
@@ -70,7 +71,7 @@ function chooseFiles(repository: string, { siblings, pipeline_tag }: Listing, wa
   const companions = COMPANIONS.flatMap(
     (name) => [posix.join(posix.dirname(model), name), name].find((path) => names.includes(path)) ?? [],
   );
-  return [model, ...names.filter((name) => name !== model && name.startsWith(model)), ...companions];
+  return [model, ...companions];
 }
 
 async function download(path: string, target: string, { signal, onProgress }: FetchOptions): Promise<void> {
@@ -84,7 +85,28 @@ async function download(path: string, target: string, { signal, onProgress }: Fe
       yield chunk;
     }
   }
-  await pipeline(counted, createWriteStream(target, { flush: true }), { signal });
+  await pipeline(counted, createWriteStream(target, { flags: "wx", flush: true }), { signal });
+}
+
+/** Each file is parsed as it arrives, so an error page is never cached. The model names its own external data. */
+async function downloadAll(
+  base: string,
+  [model, ...companions]: readonly string[],
+  folder: string,
+  options: FetchOptions,
+): Promise<void> {
+  const local = join(folder, basename(model));
+  await download(`${base}/${model}`, local, options);
+  for (const location of externalLocations(await readBytes(local), model)) {
+    if (!SAFE_PATH.test(location))
+      throw new InputError(`${model} names the external data ${JSON.stringify(location)}, outside its folder`);
+    await mkdir(dirname(join(folder, location)), { recursive: true });
+    await download(`${base}/${posix.join(posix.dirname(model), location)}`, join(folder, location), options);
+  }
+  for (const name of companions) {
+    await download(`${base}/${name}`, join(folder, basename(name)), options);
+    await readJson([folder], basename(name));
+  }
 }
 
 async function removeAbandoned(folder: string): Promise<void> {
@@ -110,13 +132,7 @@ export async function fetchModel(source: string, options: FetchOptions): Promise
     await mkdir(dirname(folder), { recursive: true, mode: 0o700 });
     await removeAbandoned(dirname(folder));
     scratch = await mkdtemp(join(dirname(folder), SCRATCH));
-    for (const name of files) {
-      await download(
-        `${repository}/resolve/${encodeURIComponent(listing.sha)}/${name}`,
-        join(scratch, basename(name)),
-        options,
-      );
-    }
+    await downloadAll(`${repository}/resolve/${encodeURIComponent(listing.sha)}`, files, scratch, options);
     await rename(scratch, folder);
   } catch (cause) {
     options.signal?.throwIfAborted();

@@ -3,7 +3,7 @@
 import { range, type Shape } from "../../kernels/shape.js";
 import { finishWithPauses, type Task } from "../../kernels/task.js";
 import { InputError } from "../errors.js";
-import { apply, type Curve, SIGMOID, sameCurve } from "../graph/curve.js";
+import { apply, sameCurve } from "../graph/curve.js";
 import { valuesOf } from "../graph/host.js";
 import type { Node } from "../graph/ir.js";
 import { type Feed, type Lowered, lower } from "../graph/lower.js";
@@ -22,8 +22,8 @@ export interface View {
   readonly isOrdinal?: boolean;
 }
 
-/** The tensor's last operation, where it makes probabilities. */
-export type Head = "softmax" | "log-softmax" | "sigmoid" | undefined;
+/** A last operation that keeps the order within each row. */
+export type Ending = "softmax" | "log-softmax";
 
 export interface Network extends Omit<Lowered, "output"> {
   /** Determines the graph. */
@@ -32,20 +32,17 @@ export interface Network extends Omit<Lowered, "output"> {
   readonly root: Node;
   /** The shape of the whole tensor. */
   readonly outputShape: Shape;
-  readonly head: Head;
-  /** Whether `root` is the head's operand. */
-  readonly isBeforeHead: boolean;
+  /** Set if the tensor is this function of `root`, and not `root` itself. */
+  readonly ending?: Ending;
 }
 
 const MOST_NETWORKS = 8;
 
-function headOf(output: Node): { head: Head; logits?: Node } {
-  const is = (curve: Curve): boolean =>
-    output.op === "activation" && output.curve !== "relu" && sameCurve(output.curve, curve);
-  if (output.op === "softmax") return { head: "softmax", logits: output.args.x };
-  if (output.op === "activation" && is(apply("log")) && output.args.x.op === "softmax")
-    return { head: "log-softmax", logits: output.args.x.args.x };
-  return { head: is(SIGMOID) ? "sigmoid" : undefined };
+export function splitEnding(output: Node): { logits: Node; ending?: Ending } {
+  if (output.op === "softmax") return { logits: output.args.x, ending: "softmax" };
+  const isLog = output.op === "activation" && output.curve !== "relu" && sameCurve(output.curve, apply("log"));
+  const inner = isLog && !output.args.up && !output.args.down ? output.args.x : undefined;
+  return inner?.op === "softmax" ? { logits: inner.args.x, ending: "log-softmax" } : { logits: output };
 }
 
 function* lowerNetwork({ files: { onnx } }: Model, feed: Feed, view: View): Task<Omit<Network, "key">> {
@@ -54,11 +51,10 @@ function* lowerNetwork({ files: { onnx } }: Model, feed: Feed, view: View): Task
   const { rows = range(output.rows), isOrdinal } = view;
   if (rows.some((row) => row >= output.rows))
     throw new InputError(`"${name}" has shape [${lowered.outputShape}], and not a row for each token`);
-  const { head, logits } = headOf(output);
-  const bounded = (isOrdinal && logits) || output;
-  const root = yield* optimise(lowered.builder.select(bounded, rows), lowered.builder);
+  const { logits, ending } = isOrdinal ? splitEnding(output) : { logits: output, ending: undefined };
+  const root = yield* optimise(lowered.builder.select(logits, rows), lowered.builder);
   if (!root.varies) throw new InputError(`"${name}" does not depend on the perturbed input`);
-  return { ...lowered, name, root, head, isBeforeHead: bounded !== output };
+  return { ...lowered, name, root, ending };
 }
 
 const networks = new WeakMap<Model, Recent<string, Omit<Network, "key">>>();

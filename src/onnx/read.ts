@@ -72,6 +72,18 @@ function readAttribute(
   }
 }
 
+/** The files that a model's tensors are stored in. `name` is for messages. */
+export function externalLocations(bytes: Uint8Array, name: string): Set<string> {
+  const { initializer, node } = decodeModel(bytes, name).graph;
+  const tensors = [
+    ...(initializer ?? []),
+    ...(node ?? []).flatMap(({ attribute }) => attribute?.flatMap(({ t }) => t ?? []) ?? []),
+  ];
+  return new Set(
+    tensors.flatMap(({ externalData }) => externalData?.find(({ key }) => key === "location")?.value ?? []),
+  );
+}
+
 /** `path` is where the bytes came from, if from a file. */
 export async function readOnnx(bytes: Uint8Array, path?: string): Promise<OnnxModel> {
   const { graph, opset } = decodeModel(bytes, path ?? "the given data");

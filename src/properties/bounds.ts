@@ -3,6 +3,7 @@
 import type { DomainName } from "../domains/index.js";
 import type { Model } from "../model/model.js";
 import type { Job } from "../search/job.js";
+import { type Margins, readLastLayer } from "./claims/claim.js";
 import { Instance } from "./instance.js";
 import { Ladder } from "./ladder.js";
 import { openFindings, subjectOf } from "./subject.js";
@@ -22,13 +23,15 @@ export async function findBounds(
   begin(findings);
 
   const instance = await Instance.of(model, subject, { tensor: output }, job);
-  const { name, outputShape, root } = instance.network;
+  const { name, outputShape, root, builder, input } = instance.network;
   Object.assign(findings, {
     output: name,
     shape: outputShape,
     nominal: [...(await instance.values(instance.around.centre))],
   });
-  const ladder = new Ladder(instance, { key: "bounds", margins: () => ({ root }) }, domain);
+  // A layer that widens its input, as to a vocabulary, would need a far larger ellipsoid than any before it.
+  const margins = (): Margins => (root.width > input.width && readLastLayer(builder, root, (rows) => rows)) || { root };
+  const ladder = new Ladder(instance, { key: "bounds", margins }, domain);
   for (const method of ladder.methods()) {
     const box = await ladder.bound(method, eps, (fraction) =>
       job.options.onProgress({ stage: "bound", fraction, eps }),

@@ -2,14 +2,14 @@
 
 import { gradient } from "../../kernels/gradient.js";
 import type { Plan } from "../../kernels/plan.js";
-import { range } from "../../kernels/shape.js";
 import type { Task } from "../../kernels/task.js";
 import { Tensor } from "../../kernels/tensor.js";
-import type { Method } from "../domains/index.js";
+import type { Contract, Method } from "../domains/index.js";
 import { constants } from "../domains/interval.js";
 import { InputError } from "../errors.js";
 import { evaluate } from "../graph/evaluate.js";
 import { slice, valuesOf } from "../graph/host.js";
+import type { Node } from "../graph/ir.js";
 import type { Feed } from "../graph/lower.js";
 import type { Model } from "../model/model.js";
 import { type Network, networkOf, type View } from "../model/network.js";
@@ -17,12 +17,36 @@ import type { Host } from "../onnx/model.js";
 import type { Neighbourhood } from "../search/balls.js";
 import type { Job } from "../search/job.js";
 import type { Claim } from "./claims/claim.js";
+import { type Contracts, describeHeads, layersOf, sensitivities } from "./heads.js";
 import type { Subject } from "./subject.js";
+import type { Head } from "./types.js";
 
 /** What to bound. */
 export type Target = Pick<Claim, "key" | "margins">;
 
-export type Box = Record<"lower" | "upper", Float64Array>;
+export interface Box {
+  readonly lower: Float64Array;
+  readonly upper: Float64Array;
+  /** Empty for a domain that makes none. */
+  readonly contracts: Contracts;
+}
+
+type Parts = Record<string, Float64Array>;
+
+/** A plan's outputs have flat names. Part `name` of item i in the list `list` is "list i name". */
+const flatten = (list: string, items: readonly object[]): [string, Tensor][] =>
+  items.flatMap((item, i) =>
+    Object.entries(item).map(([name, tensor]): [string, Tensor] => [`${list} ${i} ${name}`, tensor]),
+  );
+
+function unflatten(list: string, outputs: Parts): Parts[] {
+  const items: Parts[] = [];
+  for (const [key, values] of Object.entries(outputs)) {
+    const [own, i, name] = key.split(" ");
+    if (own === list) items[Number(i)] = { ...items[Number(i)], [name]: values };
+  }
+  return items;
+}
 
 function centreOf({ table }: Network, { values, main }: Feed): Float64Array {
   const given = valuesOf(values.get(main) as Host);
@@ -78,29 +102,41 @@ export class Instance {
     return this.job.run(plan, { x, weights });
   }
 
-  /** The radius is an input, so one plan serves a whole search. Each readout has a pair of outputs. */
+  /** `weights` gives the margin whose slack is shared out. */
+  async heads(contracts: Contracts, weights: Float64Array): Promise<Head[]> {
+    const { root } = this.network;
+    const plan = await this.plan("heads", (x) =>
+      sensitivities(root, x, Tensor.input("weights", [root.rows, root.width])),
+    );
+    return describeHeads(root, contracts, await this.job.run(plan, { x: this.around.centre, weights }));
+  }
+
+  /** The radius is an input, so one plan serves a whole search. */
   boundPlan(method: Method, target: Target): Promise<Plan> {
     const { positions, norm } = this.around;
+    const network = this.network.root;
     return this.plan(`${method.name} ${norm} ${positions} ${target.key}`, function* (centre) {
+      const layers: Node[] = layersOf(network);
       const [{ root, readouts }, constant] = [target.margins(), constants()];
-      const set = yield* method.bound(root, { centre, radius: Tensor.input("radius", []), positions, norm });
+      const region = { centre, radius: Tensor.input("radius", []), positions, norm };
+      const contracts: Contract[] = [];
+      const set = yield* method.bound(root, region, (layer, contract) => {
+        contracts[layers.indexOf(layer)] = contract;
+      });
       const boxes = readouts?.map(({ row, weight, bias }) =>
         set.read(row, constant(weight)).add(bias ? constant(bias) : 0),
       ) ?? [set.box()];
-      return Object.fromEntries(
-        boxes.flatMap((box, i) => [
-          [`lower ${i}`, box.lower()],
-          [`upper ${i}`, box.upper()],
-        ]),
-      );
+      const ends = boxes.map((box) => ({ lower: box.lower(), upper: box.upper() }));
+      return Object.fromEntries([...flatten("box", ends), ...flatten("layer", contracts)]);
     });
   }
 
   async bound(method: Method, target: Target, radius: number, onProgress: (fraction: number) => void): Promise<Box> {
-    const plan = await this.boundPlan(method, target);
-    const parts = await this.job.run(plan, { x: this.around.centre, radius: Float64Array.of(radius) }, onProgress);
-    const joined = (side: string): Float64Array =>
-      Float64Array.from(range(plan.outputs.size / 2).flatMap((i) => [...parts[`${side} ${i}`]]));
-    return { lower: joined("lower"), upper: joined("upper") };
+    const inputs = { x: this.around.centre, radius: Float64Array.of(radius) };
+    const outputs = await this.job.run(await this.boundPlan(method, target), inputs, onProgress);
+    const [lower, upper] = ["lower", "upper"].map((end) =>
+      Float64Array.from(unflatten("box", outputs).flatMap((box) => [...box[end]])),
+    );
+    return { lower, upper, contracts: unflatten("layer", outputs) as Contracts };
   }
 }

@@ -3,6 +3,7 @@
 import { OutOfMemoryError } from "../../kernels/device.js";
 import { workOf } from "../../kernels/plan.js";
 import { type DomainName, ladderFor, type Method } from "../domains/index.js";
+import type { Contracts } from "./heads.js";
 import type { Box, Instance, Target } from "./instance.js";
 import type { Reason } from "./types.js";
 
@@ -10,6 +11,8 @@ import type { Reason } from "./types.js";
 const SLOW_SEGMENTS = 50;
 
 export class Ladder {
+  /** Of the last bound that ran, finite or not. */
+  contracts: Contracts = [];
   /** The methods that have been passed over for want of memory. */
   private readonly shortages = new Map<Method, OutOfMemoryError>();
 
@@ -39,6 +42,7 @@ export class Ladder {
   async bound(method: Method, radius: number, onProgress: (fraction: number) => void): Promise<Box | undefined> {
     try {
       const box = await this.instance.bound(method, this.target, radius, onProgress);
+      this.contracts = box.contracts;
       // Infinity > 0 too, so a proof needs every bound to be finite.
       return box.lower.every(Number.isFinite) && box.upper.every(Number.isFinite) ? box : undefined;
     } catch (error) {

@@ -8,6 +8,7 @@ import type { Job, Progress } from "../search/job.js";
 import { bracket } from "../search/radius.js";
 import { chooseQuestion } from "./claims/choose.js";
 import { type Claim, smallest } from "./claims/claim.js";
+import type { Contracts } from "./heads.js";
 import type { Instance } from "./instance.js";
 import { Ladder } from "./ladder.js";
 import { Refuter } from "./refuter.js";
@@ -26,6 +27,9 @@ const [FIRST_RADIUS, SMALLEST_RADIUS, LARGEST_RADIUS] = [0.02, 1e-14, 1e4];
 
 /** One run. It writes each finding as soon as it holds, so `findings` is a true result whenever the run is stopped. */
 class Decision {
+  /** Of the bound that gave the last proof. */
+  contracts?: Contracts;
+
   constructor(
     private readonly instance: Instance,
     private readonly claim: Claim,
@@ -47,8 +51,10 @@ class Decision {
     const lower = this.claim.least(box.lower);
     const isBest = radius === findings.eps && lower > (findings.margin.lower ?? Number.NEGATIVE_INFINITY);
     if (lower > 0 || isBest) findings.margin = { ...findings.margin, lower };
-    if (lower > 0) Object.assign(findings, { verdict: "certified", domain: method.domain });
-    return lower > 0;
+    if (!(lower > 0)) return false;
+    Object.assign(findings, { verdict: "certified", domain: method.domain });
+    this.contracts = box.contracts;
+    return true;
   }
 
   private async breaks(radius: number, effort: Effort): Promise<boolean> {
@@ -123,6 +129,7 @@ export async function decideRobustness(
   begin(findings);
 
   const { instance, nominal, claim } = await chooseQuestion(model, subject, property, job);
+  findings.output = instance.network.name;
   if (!claim) {
     Object.assign(findings, { reason: "numeric", detail: "the model's output is not finite on the unperturbed input" });
     return;
@@ -150,5 +157,9 @@ export async function decideRobustness(
   } else if (findings.verdict === "unknown" || (findings.radius && ladder.shortage)) {
     const loose = "the bounds are too loose at this radius, and no counterexample was found";
     Object.assign(findings, ladder.explain(findings.radius ? "no radius could be proved" : loose));
+  }
+  const { contracts = ladder.contracts } = decision;
+  if (contracts.length > 0 && findings.verdict !== "falsified") {
+    findings.heads = await instance.heads(contracts, claim.slope(margins.indexOf(smallest(margins))));
   }
 }

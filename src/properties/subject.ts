@@ -6,7 +6,7 @@ import type { Balls } from "../domains/region.js";
 import { InputError } from "../errors.js";
 import { valuesOf } from "../graph/host.js";
 import type { Feed } from "../graph/lower.js";
-import { mainPort, padIdOf, type Sequence, sequenceOfIds, sequenceOfTensor } from "../model/feed.js";
+import { hasMask, mainPort, padIdOf, type Sequence, sequenceOfIds, sequenceOfTensor } from "../model/feed.js";
 import { completeFeed } from "../model/mask.js";
 import type { Model } from "../model/model.js";
 import { toHost } from "../model/tensor.js";
@@ -18,7 +18,7 @@ export interface Subject extends Balls {
   readonly feed: Feed;
   readonly tokens?: readonly string[];
   /** The last position that is not padding. */
-  readonly last: number;
+  last(): number;
   /** The same balls, with these tokens after the last. */
   followedBy(ids: readonly number[]): Promise<Subject>;
 }
@@ -35,8 +35,12 @@ function fromIds(model: Model, ids: readonly number[], ordinary?: number[]): Rea
   const bad = ids.find((id) => !(Number.isInteger(id) && id >= 0));
   expectThat(bad === undefined, "a token id", "a whole number that is not negative", bad);
   const { tokenizer } = model;
-  const pad = ordinary ? undefined : padIdOf(model);
+  const { bos_token_id, eos_token_id } = model.files.config;
+  // Without a mask nothing is hidden, and an id that also starts or ends a text may be meant as that.
+  const canHide = !ordinary && hasMask(model) && ![bos_token_id, eos_token_id].flat().includes(padIdOf(model));
+  const pad = canHide ? padIdOf(model) : undefined;
   const [first, last] = [ids.findIndex((id) => id !== pad), ids.findLastIndex((id) => id !== pad)];
+  if (last < 0) throw new InputError("the token ids are all padding");
   const hidden = ids.map((_, at) => at < first || at > last);
   return {
     sequence: sequenceOfIds(model, ids, hidden),
@@ -99,7 +103,12 @@ export async function subjectOf(model: Model, property: Perturbation): Promise<S
     tokens,
     positions,
     norm: norm === 1 || norm === 2 ? norm : "inf",
-    last,
+    last() {
+      const isMaskGiven = [...model.roles].some(([{ name }, role]) => role === "mask" && given.has(name));
+      if (isMaskGiven)
+        throw new InputError("with a given mask it is not clear which token is the last; leave the padding out");
+      return last;
+    },
     async followedBy(ids) {
       if (ids.length === 0) return subject;
       if (given.size > 0 || (positions.at(-1) as number) > last)

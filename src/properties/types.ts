@@ -97,6 +97,16 @@ export interface Witness extends Outcome {
   readonly distance: number;
 }
 
+/** One attention head, in the bound that gave the proof, or else in the last one tried. */
+export interface Head {
+  readonly layer: number;
+  readonly head: number;
+  /** How far any of its centred scores, any of its weights, and its output can be from their centres. Absent if they overflowed. */
+  readonly contract?: { readonly scoreRadius: number; readonly weightRadius: number; readonly outputRadius: number };
+  /** An estimate of its part in the slack that all heads add to the least margin. The shares add up to 1. */
+  readonly share?: number;
+}
+
 export interface BaseResult {
   readonly verdict: Verdict;
   readonly guarantee: { readonly kind: "deterministic" };
@@ -104,6 +114,8 @@ export interface BaseResult {
   readonly reason?: Reason;
   /** The reason, for people. */
   readonly detail?: string;
+  /** The tensor that the claim is about. */
+  readonly output?: string;
   readonly tokens?: readonly string[];
   /** What each of the model's other inputs was given, flattened. −∞ is `null`. */
   readonly feed: Readonly<Record<string, (number | null)[]>>;
@@ -131,12 +143,12 @@ export interface RobustnessResult extends BaseResult {
   readonly margin: { readonly nominal?: number; readonly lower?: number };
   readonly radius?: { readonly certified: number; readonly falsified?: number };
   readonly witness?: Witness;
+  readonly heads?: readonly Head[];
 }
 
 /** `certified` says that the bounds hold. The values are in row-major order. */
 export interface BoundsResult extends BaseResult {
   readonly kind: "bounds";
-  readonly output?: string;
   readonly shape?: readonly number[];
   readonly nominal?: number[];
   readonly lower?: number[];

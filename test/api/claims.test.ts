@@ -36,7 +36,7 @@ describe("the exact radius of a linear claim is bracketed", () => {
       { kind: "labels", on: [0, 2], names: ["rude", "spam"] },
     ],
     ["labels after a sigmoid", saved("sigmoid", identity("Sigmoid"), multiLabel), {}, 0.5, { on: [0, 2] }],
-    ["labels at 0.8", identity(), { threshold: 0.8 }, 2 - Math.log(4), { on: [0] }],
+    ["labels at 0.8", saved("strict", identity(), multiLabel), { threshold: 0.8 }, 2 - Math.log(4), { on: [0] }],
     [
       "a range",
       identity(),
@@ -79,6 +79,8 @@ it("falsifies a range that does not hold at the input, and refuses claims that d
   expect(await ask({ label: 0, range: [3, 4] })).toMatchObject({ verdict: "falsified", witness: { distance: 0 } });
   await expect(ask({ range: [0, 1] })).rejects.toThrow(/name with label/);
   await expect(ask({ label: 0, range: [1, 0] })).rejects.toThrow(/range must be/);
+  await expect(ask({ threshold: 0.9 })).rejects.toThrow(/needs problem_type/);
+  await expect(ask({ threshold: 0.5 }, identity("Tanh"))).rejects.toThrow(/logits or probabilities/);
   await expect(ask({ threshold: 1 })).rejects.toThrow(/threshold must be/);
   await expect(ask({ threshold: 0.5, label: 0 })).rejects.toThrow(/at most one of/);
   await expect(ask({ constraints: [{ weights: [1], above: 0 }] })).rejects.toThrow(/1 weights.* 3 values/);
@@ -86,6 +88,24 @@ it("falsifies a range that does not hold at the input, and refuses claims that d
   await expect(ask({ output: "absent" })).rejects.toThrow(/no tensor named "absent"/);
   const w = new Writer();
   await expect(ask({}, w.finish(w.mean(w.input("x", [1, 3]), -1)))).rejects.toThrow(/one score, now 0.5/);
+});
+
+it("reads a probability that is picked out of a softmax as a probability", async () => {
+  const w = new Writer();
+  const model = w.finish(w.op("Gather", [w.op("Softmax", [w.input("x", [1, 2])]), w.ints([1])], { axis: 1 }));
+  const result = await certify({ model, property: { kind: "robustness", input: [0.1, 0], eps: 1, threshold: 0.5 } });
+  expect(result).toMatchObject({ verdict: "falsified", kept: { on: [] } });
+});
+
+it("refuses a continuation where a token sees later ones, or the last token is unclear", async () => {
+  const w = new Writer();
+  const x = w.op("Gather", [w.noise([4, 4]), w.input("ids", [1, "n"], INT64)]);
+  w.input("attention_mask", [1, "n"], INT64);
+  const model = w.finish(w.op("Add", [x, w.op("Mul", [w.mean(x, 1), w.scalar(1e-12)])]));
+  const ask = (claim) => certify({ model, property: { kind: "robustness", tokenIds: [1, 2], eps: 0, ...claim } });
+  expect((await ask({ continuation: 1 })).verdict).toBe("certified");
+  await expect(ask({ continuation: 2 })).rejects.toThrow(/recognisably causal/);
+  await expect(ask({ continuation: 1, feed: { attention_mask: [1, 0] } })).rejects.toThrow(/which token is the last/);
 });
 
 /** One causal pre-norm layer, of any length, with a key cache and a tied output layer. */
@@ -143,6 +163,18 @@ describe.each([12, 300])("a language model of %i tokens", (vocabulary) => {
       expect((await ask(bytes, { continuation, eps: 0 })).margin.lower).toBeCloseTo(margin.nominal, 6);
     },
   );
+
+  it("has bounds on all its logits", async () => {
+    const { lower, upper, domain } = await certify({
+      model: bytes,
+      property: { kind: "bounds", tokenIds: prompt, eps: 1e-3 },
+    });
+    const [truth, start] = [await logitsAfter(prompt), 2 * vocabulary];
+    expect([domain, truth.filter((logit, i) => !(lower[start + i] < logit && logit < upper[start + i]))]).toEqual([
+      "zonotope",
+      [],
+    ]);
+  });
 
   it("stops at the end of the sequence", async () => {
     const { label } = await ask(bytes, { eps: 0 });

@@ -41,6 +41,11 @@ it.each([
   [["--max-radius"], 0, /radius +[\d.]+ is proved; an attack succeeds at [\d.]+/],
   [["--eps", "1e-4", "--label", "1", "--range", "-inf, 99"], 0, /^CERTIFIED: score 1 stays below 99\n/],
   [["--eps", "1e-4", "--constraints", "1,0,0 < 99; 1,-1,0 > 99"], 1, /^FALSIFIED.*\neven on the input itself/],
+  [
+    ["--eps", "1e-3", "--domain", "zonotope", "--heads"],
+    0,
+    /\n {2}layer 0 +(. █|█ .) {2}100%\n {2}layer 0, head \d: \d+%/,
+  ],
   [["--eps", "50"], 1, /^FALSIFIED/],
   [["--eps", "1e-4", "--max-memory", "1kb"], 3, /^UNKNOWN \(memory\)/],
 ])("with %j exits with %i", (flags, code, pattern) => {

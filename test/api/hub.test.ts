@@ -6,13 +6,27 @@ import { createServer } from "node:http";
 import { join } from "node:path";
 import { afterAll, beforeAll, beforeEach, expect, it, vi } from "vitest";
 import { certify, inspect, loadModel } from "../../src/index.js";
+import { onnx } from "../support/onnx.js";
 import { scratchFolder } from "../support/run.js";
 import { transformer } from "../support/transformers.js";
 
 const folder = scratchFolder();
 const { bytes } = transformer({ ids: true });
 const config = JSON.stringify({ id2label: { 0: "a", 1: "b", 2: "c" } });
+const split = onnx.ModelProto.decode(bytes);
+const weights = split.graph.initializer[0].rawData;
+Object.assign(split.graph.initializer[0], {
+  rawData: undefined,
+  dataLocation: 1,
+  externalData: [{ key: "location", value: "weights.bin" }],
+});
 const REPOSITORIES = {
+  "us/split": {
+    "onnx/model.onnx": onnx.ModelProto.encode(split).finish(),
+    "onnx/weights.bin": weights,
+    "onnx/model.onnx.old/model.onnx": "x",
+  },
+  "us/page": { "model.onnx": "<html>Sign in</html>" },
   "us/tiny": {
     "onnx/model.onnx": bytes,
     "onnx/model_fp16.onnx": "unused",
@@ -89,6 +103,12 @@ it("downloads only what it needs, once, and shows the token to the Hub alone", a
   );
   requests = [];
   expect([(await inspect("hf:us/tiny")).supported, requests]).toEqual([true, []]);
+});
+
+it("fetches the external data that the model names, and caches no error page", async () => {
+  await expect(loadModel("hf:us/page")).rejects.toThrow(/not an ONNX model/);
+  await loadModel("hf:us/split");
+  expect(cachedFiles()).toEqual(["model.onnx", "weights.bin"]);
 });
 
 it("lets two downloads race", async () => {

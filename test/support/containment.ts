@@ -18,7 +18,7 @@ import { normal } from "../../src/search/random.js";
 import { load, run } from "./run.js";
 
 const zonotopes = (exact, degree = 1) => ({
-  propagate: (root, region, after) => propagateZonotopes(root, Zonotope.input(region, exact), degree, after),
+  propagate: (root, region, after) => propagateZonotopes(root, Zonotope.input(region, exact), { degree, after }),
   describe: ({ centre, deviation }) => ({
     centre,
     ellipsoid: Ellipsoid.settled(deviation.remainder().matrix).matrix.value,

@@ -20,6 +20,17 @@ import { RowMap } from "./map.js";
 import { softmaxRemainder, spanOf } from "./softmax.js";
 import { Deviation, type Generators, Zonotope } from "./zonotope.js";
 
+/** Upper bounds for each head and query, as [h, i]. Each is a radius around the value at the zonotope's centre. */
+export interface Contract {
+  /** Of any score, centred under the head's own softmax. */
+  readonly scores: Tensor;
+  /** Of any attention weight. */
+  readonly weights: Tensor;
+  /** Of the head's output, in the 2-norm, and of its part beyond first order. */
+  readonly output: Tensor;
+  readonly remainder: Tensor;
+}
+
 /** Attention at the centre. */
 interface Centre {
   readonly queries: readonly number[];
@@ -139,7 +150,7 @@ function bilinearScores(queries: Ellipsoid, keys: Ellipsoid): Tensor {
 }
 
 /** Each head's contract: beyond first order, its output lies in `set`, [h, i], around `shift`, [h, i, b]. */
-function contracts(at: Centre, parts: readonly FirstOrder[]): { shift: Approx; set: Ellipsoid } {
+function contracts(at: Centre, parts: readonly FirstOrder[]): { shift: Approx; set: Ellipsoid; summary: Contract } {
   const [queries, keys, values] = [0, 1, 2].map((i) => Ellipsoid.sum(parts.map(({ sets }) => sets[i])));
   const bilinear = Approx.of(at.scale.mul(bilinearScores(queries, keys)).magnitude());
   const centred = bilinear.mul(at.weights.mul(-2).add(1)).add(at.weights.mul(bilinear).sum(-1));
@@ -148,7 +159,16 @@ function contracts(at: Centre, parts: readonly FirstOrder[]): { shift: Approx; s
   // As Σ Pⱼcⱼ = 0, the bilinear term needs no centring where it multiplies cⱼ.
   const ofWeights = spanOf(spread.add(at.weights.mul(bilinear)).magnitude(), at.offsets);
   const set = Ellipsoid.sum([ofWeights, mixSets(change, values.matrix)].map((matrix) => new Ellipsoid(matrix)));
-  return { shift: Approx.einsum("hij,hijb->hib", shift, at.offsets), set };
+  // The output moves by Σ (P′ⱼ − Pⱼ)·cⱼ, and by a convex mix of the δvⱼ.
+  const reach = Approx.of(change).mul(at.offsets.norm(-1).reshape(change.shape)).sum(-1);
+  const output = reach.add(arrange(values.radius().reduce("max", [1]), "hjyz", "hyz")).upper();
+  const summary = {
+    scores: radius.reduce("max", [-1]),
+    weights: change.reduce("max", [-1]),
+    output,
+    remainder: set.size(),
+  };
+  return { shift: Approx.einsum("hij,hijb->hib", shift, at.offsets), set, summary };
 }
 
 /** Heads are summed as independent sets, and then with `others`, each weighed by its size after the projection. */
@@ -171,7 +191,12 @@ function compose(heads: Ellipsoid, others: Ellipsoid, out: Approx | undefined): 
   );
 }
 
-export function attentionRule(node: Node<"attention">, x: Zonotope, constant: (node: Node) => Approx): Zonotope {
+export function attentionRule(
+  node: Node<"attention">,
+  x: Zonotope,
+  constant: (node: Node) => Approx,
+  report?: (contract: Contract) => void,
+): Zonotope {
   const { args, heads, queries, rows, width } = node;
   const { q, k, v, weights } = attend(INTERVALS, constant, node, Approx.of(x.centre));
   const [query, key, value] = [args.query, args.key, args.value].map((part) =>
@@ -197,7 +222,8 @@ export function attentionRule(node: Node<"attention">, x: Zonotope, constant: (n
   const { generators } = x.deviation;
   const exact = generators && throughGenerators(at, generators);
   const rest = throughRemainder(at, x.deviation.remainder());
-  const { shift, set } = contracts(at, exact ? [exact, rest] : [rest]);
+  const { shift, set, summary } = contracts(at, exact ? [exact, rest] : [rest]);
+  report?.(summary);
 
   const out = args.out && constant(args.out);
   const own = x.deviation

@@ -3,12 +3,12 @@
 import type { Task } from "../../../kernels/task.js";
 import { Tensor } from "../../../kernels/tensor.js";
 import type { Node } from "../../graph/ir.js";
-import { type Rules, type Scope, walk } from "../../graph/walk.js";
+import { type Rules, type Scope, type WalkOptions, walk } from "../../graph/walk.js";
 import { Approx } from "../approx.js";
 import { constants, INTERVALS } from "../interval.js";
 import type { Degree } from "../taylor.js";
 import { activationRule } from "./activation.js";
-import { attentionRule } from "./attention.js";
+import { attentionRule, type Contract } from "./attention.js";
 import { matmulRule, productRule, takeRule } from "./linear.js";
 import { RowMap } from "./map.js";
 import { normRule } from "./norm.js";
@@ -30,7 +30,12 @@ function settled(node: Node, scope: Scope<Zonotope>): Zonotope {
   return scope.get(node);
 }
 
-function rules(input: Zonotope, degree: Degree): Rules<Zonotope> {
+export interface Options extends Pick<WalkOptions<Zonotope>, "after"> {
+  readonly degree: Degree;
+  readonly onContract?: (layer: Node, contract: Contract) => void;
+}
+
+function rules(input: Zonotope, { degree, onContract }: Options): Rules<Zonotope> {
   const constant = constants();
   const linear = (x: Zonotope, weight: Approx): Zonotope =>
     Zonotope.of(
@@ -63,16 +68,12 @@ function rules(input: Zonotope, degree: Degree): Rules<Zonotope> {
     activation: (node, scope) => activationRule(node, settled(node.args.x, scope), constant, degree),
     norm: (node, scope) => normRule(node, settled(node.args.x, scope), constant),
     softmax: (node, scope) => softmaxRule(node, settled(node.args.x, scope), constant),
-    attention: (node, scope) => attentionRule(node, settled(node.args.x, scope), constant),
+    attention: (node, scope) =>
+      attentionRule(node, settled(node.args.x, scope), constant, (contract) => onContract?.(node, contract)),
   };
 }
 
 /** `root` must depend on the input. */
-export function propagateZonotopes(
-  root: Node,
-  input: Zonotope,
-  degree: Degree,
-  after?: (node: Node, value: Zonotope) => Zonotope,
-): Task<Zonotope> {
-  return walk(root, rules(input, degree), { follows: (node) => node.varies, after });
+export function propagateZonotopes(root: Node, input: Zonotope, options: Options): Task<Zonotope> {
+  return walk(root, rules(input, options), { follows: (node) => node.varies, after: options.after });
 }

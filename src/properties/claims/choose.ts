@@ -2,7 +2,10 @@
 
 import { range } from "../../../kernels/shape.js";
 import { InputError } from "../../errors.js";
+import type { Node } from "../../graph/ir.js";
+import { lastRowRead } from "../../graph/slice.js";
 import { isGenerative, labelsOf, type Model } from "../../model/model.js";
+import { lengthOf } from "../../search/balls.js";
 import type { Job } from "../../search/job.js";
 import { Instance } from "../instance.js";
 import type { Subject } from "../subject.js";
@@ -24,6 +27,18 @@ async function questionOf(instance: Instance, make: (nominal: Float64Array) => C
   return { instance, nominal, claim: nominal.every(Number.isFinite) ? make(nominal) : undefined };
 }
 
+/** Logits of one step agree to this share of their size, whatever follows them. */
+const AGREEMENT = 1e-9;
+
+/** One pass stands for every step only if no step sees the tokens after it, or changes with their number. */
+function checkCausal(root: Node, rows: readonly number[], earlier: Float64Array, now: Float64Array): void {
+  const tolerance = AGREEMENT * lengthOf(now, "inf");
+  const isCausal = rows.slice(0, -1).every((row, step) => lastRowRead(root, step) <= row);
+  if (!isCausal || earlier.some((logit, i) => Math.abs(logit - now[i]) > tolerance)) {
+    throw new InputError("a continuation of several tokens needs a model that is recognisably causal");
+  }
+}
+
 /** Decodes greedily, then claims that with those tokens appended, each of them still has the highest logit. */
 async function continuationQuestion(
   model: Model,
@@ -35,8 +50,9 @@ async function continuationQuestion(
   const nameOf = (id: number): string | undefined => tokenizer?.decode([id]);
   const ends = [files.config.eos_token_id].flat();
   const ids: number[] = [];
+  let earlier: Float64Array = new Float64Array();
   for (;;) {
-    const rows = range(ids.length + 1).map((step) => subject.last + step);
+    const rows = range(ids.length + 1).map((step) => subject.last() + step);
     const instance = await Instance.of(
       model,
       await subject.followedBy(ids),
@@ -44,7 +60,10 @@ async function continuationQuestion(
       job,
     );
     const question = await questionOf(instance, (nominal) => {
-      const { width } = instance.network.root;
+      const { root } = instance.network;
+      const { width } = root;
+      checkCausal(root, rows, earlier, nominal);
+      earlier = nominal;
       ids.push(
         label === undefined
           ? highest(nominal.subarray(-width))
@@ -74,7 +93,7 @@ export async function chooseQuestion(
 
   const view = {
     tensor,
-    rows: isGenerative(model) ? [subject.last] : undefined,
+    rows: isGenerative(model) ? [subject.last()] : undefined,
     isOrdinal: !(isLinear || isMultiLabel),
   };
   const instance = await Instance.of(model, subject, view, job);
@@ -83,7 +102,7 @@ export async function chooseQuestion(
   const described = `"${network.name}" has shape [${network.outputShape}]`;
   if (rows !== 1)
     throw new InputError(`${described}, but robustness needs one row of scores; the bounds command takes any tensor`);
-  const names = labelsOf(model.files);
+  const names = tensor === undefined ? labelsOf(model.files) : {};
   const nameOf = (i: number): string | undefined => names[i];
   const chosen = label === undefined ? undefined : labelIndex(label, nameOf, width);
   return questionOf(instance, (nominal) => {
@@ -93,7 +112,7 @@ export async function chooseQuestion(
     if (ends) return rangeClaim(network, chosen ?? 0, ends);
     if (!view.isOrdinal && chosen !== undefined)
       throw new InputError("a multi-label model has no one class to keep; give label a range, or leave it out");
-    if (!view.isOrdinal) return labelsClaim(network, nominal, property.threshold ?? 0.5, nameOf);
+    if (!view.isOrdinal) return labelsClaim(network, nominal, property.threshold ?? 0.5, isMultiLabel, nameOf);
     if (width === 1)
       throw new InputError(
         `${described}: one score, now ${nominal[0]}; give a range for it, or a threshold if it is a logit`,

@@ -1,5 +1,6 @@
 // What a robustness property keeps: a list of margins, each of which must stay positive.
 
+import { range } from "../../../kernels/shape.js";
 import type { Builder } from "../../graph/builder.js";
 import type { Node } from "../../graph/ir.js";
 import type { Findings, Outcome } from "../types.js";
@@ -48,4 +49,20 @@ export function absorb(builder: Builder, x: Node, map: (rows: Node) => Node): No
   if (x.op !== "activation" || !x.args.down) return undefined;
   const down = map(x.args.down);
   return builder.make({ ...x, args: { ...x.args, down } }, x.rows, down.width);
+}
+
+/** If `root` is a linear layer, reads each row off the layer's input, with `map` applied to the weight and the bias. */
+export function readLastLayer(
+  builder: Builder,
+  root: Node,
+  map: (rows: Node, row: number) => Node,
+): Margins | undefined {
+  const [product, bias] = root.op === "add" && !root.args.b.varies ? [root.args.a, root.args.b] : [root, undefined];
+  if (product.op !== "linear") return undefined;
+  const readouts = range(root.rows).map((row) => ({
+    row,
+    weight: map(product.args.weight, row),
+    bias: bias && map(builder.select(bias, [row], range(root.width)), row),
+  }));
+  return { root: product.args.x, readouts };
 }

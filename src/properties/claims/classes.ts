@@ -8,7 +8,7 @@ import type { Node } from "../../graph/ir.js";
 import type { Network } from "../../model/network.js";
 import { rowOf } from "../../search/balls.js";
 import type { Kept } from "../types.js";
-import { absorb, type Claim, type Margins, smallest } from "./claim.js";
+import { absorb, type Claim, type Margins, readLastLayer, smallest } from "./claim.js";
 
 /** Past this many classes, the margins are read off the last layer's input, and get no ellipsoid of their own. */
 const MANY_CLASSES = 256;
@@ -41,15 +41,9 @@ function contrast(builder: Builder, matrix: Node, label: number): Node {
 }
 
 function marginsOf({ builder, root }: Network, labels: readonly number[]): Margins {
-  const [product, bias] = root.op === "add" && !root.args.b.varies ? [root.args.a, root.args.b] : [root, undefined];
-  if (product.op === "linear" && (root.width > MANY_CLASSES || root.rows > 1)) {
-    const readouts = labels.map((label, row) => ({
-      row,
-      weight: contrast(builder, product.args.weight, label),
-      bias: bias && contrast(builder, builder.select(bias, [row], range(root.width)), label),
-    }));
-    return { root: product.args.x, readouts };
-  }
+  const isWide = root.width > MANY_CLASSES || root.rows > 1;
+  const read = isWide && readLastLayer(builder, root, (rows, row) => contrast(builder, rows, labels[row]));
+  if (read) return read;
   const absorbed = root.rows === 1 && absorb(builder, root, (rows) => contrast(builder, rows, labels[0]));
   if (absorbed) return { root: absorbed };
   const { width } = root;
@@ -63,11 +57,11 @@ function marginsOf({ builder, root }: Network, labels: readonly number[]): Margi
 }
 
 /** The model's own output, from the logits. */
-function scoresOf({ head, isBeforeHead }: Network, logits: Float64Array): number[] {
-  if (!isBeforeHead) return [...logits];
+function scoresOf({ ending }: Network, logits: Float64Array): number[] {
+  if (!ending) return [...logits];
   const top = logits[highest(logits)];
   const shift = Math.log(logits.reduce((sum, logit) => sum + Math.exp(logit - top), 0));
-  return Array.from(logits, (logit) => (head === "softmax" ? Math.exp(logit - top - shift) : logit - top - shift));
+  return Array.from(logits, (logit) => (ending === "softmax" ? Math.exp(logit - top - shift) : logit - top - shift));
 }
 
 /** A lower bound on the lead in probability, from lower bounds mⱼ on the leads in logits. */
@@ -91,7 +85,7 @@ export function classClaim(
   /** A class does not have to lead itself. */
   const rivalsOnly = (margins: Float64Array): Float64Array =>
     margins.map((margin, i) => (i === labelOf(i) ? Number.POSITIVE_INFINITY : margin));
-  const lead = network.isBeforeHead && network.head === "softmax" ? leadAfterSoftmax : smallest;
+  const lead = network.ending === "softmax" ? leadAfterSoftmax : smallest;
   return {
     key: `classes ${labels}`,
     statement: { kept, label: labels[0], labelName: nameOf(labels[0]) },

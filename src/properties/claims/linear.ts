@@ -2,8 +2,10 @@
 
 import { range } from "../../../kernels/shape.js";
 import { InputError } from "../../errors.js";
+import { SIGMOID, sameCurve } from "../../graph/curve.js";
 import { hostOf, tabulate } from "../../graph/host.js";
-import type { Network } from "../../model/network.js";
+import type { Node } from "../../graph/ir.js";
+import { type Network, splitEnding } from "../../model/network.js";
 import type { Constraint, Kept } from "../types.js";
 import { absorb, type Claim, smallest } from "./claim.js";
 
@@ -47,7 +49,9 @@ function inequalitiesOf({ weights, above, below }: Constraint): Inequality[] {
   return below === undefined ? sides : [...sides, [weights.map((weight) => -weight), -below]];
 }
 
-export function constraintClaim(network: Network, constraints: readonly Constraint[]): Claim {
+export function constraintClaim(network: Network, given: readonly Constraint[]): Claim {
+  // The margins are built later, and must then still be those that the key names.
+  const constraints = structuredClone(given);
   const { name, root } = network;
   const misfit = constraints.find(({ weights }) => weights.length !== root.width);
   if (misfit)
@@ -68,18 +72,38 @@ export function rangeClaim(network: Network, output: number, ends: readonly [num
   });
 }
 
-/** `threshold` is a probability. Outputs are logits unless the model ends in a sigmoid or a softmax. */
+/** What kind of number a node holds, where its last operation shows that. */
+function scaleOf(node: Node): "probability" | "log-probability" | "logit" | undefined {
+  if (node.op === "take") return node.index.includes(-1) ? undefined : scaleOf(node.args.x);
+  if (node.op === "add") return !node.args.b.varies && scaleOf(node.args.a) === "logit" ? "logit" : undefined;
+  if (node.op === "linear" || node.op === "input" || (node.op === "activation" && node.args.down)) return "logit";
+  if (node.op === "activation" && node.curve !== "relu" && sameCurve(node.curve, SIGMOID)) return "probability";
+  const { ending } = splitEnding(node);
+  return ending && (ending === "softmax" ? "probability" : "log-probability");
+}
+
+/** `threshold` is a probability. A logit has one of its own, its sigmoid, only if it is alone or the model is multi-label. */
 export function labelsClaim(
   network: Network,
   nominal: Float64Array,
   threshold: number,
+  isMultiLabel: boolean,
   nameOf: (label: number) => string | undefined,
 ): Claim {
-  const { head, root } = network;
-  const logit = head === "log-softmax" ? Math.log(threshold) : Math.log(threshold) - Math.log1p(-threshold);
+  const { name, root } = network;
+  const scale = scaleOf(root);
+  if (!scale)
+    throw new InputError(
+      `it is not clear whether "${name}" holds logits or probabilities; give a range or constraints`,
+    );
+  if (scale === "logit" && root.width > 1 && !isMultiLabel) {
+    throw new InputError(
+      "a threshold on several logits needs problem_type multi_label_classification in config.json; otherwise give constraints",
+    );
+  }
+  const logarithm = Math.log(threshold) - (scale === "logit" ? Math.log1p(-threshold) : 0);
   // Each side gives up more than the two logarithms can have been rounded by.
-  const [limit, slack] =
-    head === "sigmoid" || head === "softmax" ? [threshold, 0] : [logit, 1e-14 * (1 + Math.abs(logit))];
+  const [limit, slack] = scale === "probability" ? [threshold, 0] : [logarithm, 1e-14 * (1 + Math.abs(logarithm))];
   const inequalities = range(root.width).flatMap((label) =>
     inequalitiesOf({
       weights: unit(root.width, label),
