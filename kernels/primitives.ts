@@ -14,6 +14,8 @@ export const PRIMITIVES = {
   log: (a: string) => `log(${a})`,
   tanh: (a: string) => `tanh(${a}) + (${a} - ${a})`,
   erf: (a: string) => `erf(${a}) + (${a} - ${a})`,
+  sin: (a: string) => `sin(${a})`,
+  cos: (a: string) => `cos(${a})`,
   /** 1 where positive, else 0. */
   step: (a: string) => `(${a} > 0.0 ? 1.0 : 0.0) + (${a} - ${a})`,
   add: (a: string, b: string) => `${a} + ${b}`,
@@ -25,7 +27,7 @@ export const PRIMITIVES = {
 export type Primitive = keyof typeof PRIMITIVES;
 
 /** The smooth functions of one variable. */
-export type Smooth = "square" | "recip" | "sqrt" | "exp" | "log" | "tanh" | "erf";
+export type Smooth = "square" | "recip" | "sqrt" | "exp" | "log" | "tanh" | "erf" | "sin" | "cos";
 
 export const REDUCTIONS = {
   sum: { start: 0, combine: PRIMITIVES.add },
@@ -58,6 +60,10 @@ export function derivative<T extends Field<T>>(fn: Smooth, x: T, y: T): T {
       return x.apply("recip");
     case "tanh":
       return y.apply("square").mul(-1).add(1);
+    case "sin":
+      return x.apply("cos");
+    case "cos":
+      return x.apply("sin").mul(-1);
     case "erf":
       return x
         .apply("square")

@@ -7,7 +7,16 @@ import { range, sizeOf } from "../shape.js";
 
 export type CompiledLoop = (buffers: readonly Float64Array[], parameters: Int32Array) => void;
 
-const FUNCTIONS = { fabs: Math.abs, sqrt: Math.sqrt, exp: Math.exp, log: Math.log, tanh: Math.tanh, erf };
+const FUNCTIONS = {
+  fabs: Math.abs,
+  sqrt: Math.sqrt,
+  exp: Math.exp,
+  log: Math.log,
+  tanh: Math.tanh,
+  sin: Math.sin,
+  cos: Math.cos,
+  erf,
+};
 
 /**
  * V8 reloads every array's address and length on each turn of a loop, and a reduction waits on its running total.

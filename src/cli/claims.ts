@@ -20,7 +20,7 @@ export function claimOf(result: RobustnessResult): [string, string] {
     }
     case "labels":
       return [
-        `every label stays on its side of ${kept.threshold} (above: ${kept.names.join(", ") || "none"})`,
+        `each label's ${kept.scale === "logit" ? "sigmoid" : "probability"} stays on its side of ${kept.threshold} (above: ${kept.names.join(", ") || "none"})`,
         "from the threshold",
       ];
     case "range": {

@@ -176,9 +176,10 @@ export class Approx implements Numeric<Approx> {
   /** NaN where the function is not defined throughout. */
   apply(fn: Smooth): Approx {
     const slack = fn === "square" || fn === "recip" || fn === "sqrt" ? 2 * ROUNDOFF : FUNCTION_ERROR;
-    if (!this.error) {
+    // A sine moves no further than its argument.
+    if (!this.error || fn === "sin" || fn === "cos") {
       const value = this.value.apply(fn);
-      return new Approx(value, roundUp(value.abs().mul(slack)));
+      return new Approx(value, roundUp(total(this.error, value.abs().mul(slack))));
     }
     const [low, high] = [this.lower(), this.upper()];
     if (fn === "square")

@@ -7,7 +7,7 @@ import { ROUNDOFF } from "./roundoff.js";
 /** More than underflow can lose in one result, yet large enough that its own square is a normal number. */
 export const TINY = 1e-150;
 
-/** The relative error allowed to exp, log, tanh and erf: 16 ulp, where V8, stdlib and CUDA keep within 2. */
+/** The relative error allowed to exp, log, tanh, erf, sin and cos: 16 ulp, where V8, stdlib and CUDA keep within 2. */
 export const FUNCTION_ERROR = 32 * ROUNDOFF;
 
 /** The relative error of a sum of `count` products, in any order. A power of two, so that kernels are shared. */

@@ -16,7 +16,7 @@ export function indexMap(rows: number, width: number, at: (row: number, column: 
   return index;
 }
 
-export const isIdentity = (index: Int32Array): boolean => index.every((at, i) => at === i);
+const isIdentity = (index: Int32Array): boolean => index.every((at, i) => at === i);
 
 export const isScalar = ({ rows, width }: Node): boolean => rows === 1 && width === 1;
 

@@ -7,7 +7,7 @@ import type { Task } from "../../kernels/task.js";
 import { Tensor } from "../../kernels/tensor.js";
 import { type Curve, evaluateCurve } from "./curve.js";
 import { valuesOf } from "./host.js";
-import { type Mask, type Node, rowsTaken } from "./ir.js";
+import { type Mask, type Node, productsOf, type Role, rowsTaken } from "./ir.js";
 import { type Rules, walk } from "./walk.js";
 
 export interface Numeric<T> extends Field<T> {
@@ -75,16 +75,25 @@ export function project<T extends Numeric<T>>(
 export function attend<T extends Numeric<T>>(
   arithmetic: Arithmetic<T>,
   get: (node: Node) => T,
-  { args, heads, queries }: Node<"attention">,
+  node: Node<"attention">,
   x: T,
 ): { q: T; k: T; v: T; weights: T } {
-  const split = (rows: T, weight: Node, bias?: Node): T =>
-    project(arithmetic, get, rows, weight, bias).reshape([rows.shape[0], heads, weight.width / heads]);
-  const [q, k, v] = [
-    split(x.rows(queries), args.query, args.queryBias),
-    split(x, args.key, args.keyBias),
-    split(x, args.value, args.valueBias),
-  ];
+  const { args, heads, queries } = node;
+  const split = (rows: T, role: Role): T => {
+    const products = productsOf(node, role).map(({ weight, scale }) => {
+      const product = project(arithmetic, get, rows, weight);
+      return scale ? product.mul(get(scale)) : product;
+    });
+    const sum = project(
+      arithmetic,
+      get,
+      products.reduce((a, b) => a.add(b)),
+      undefined,
+      args[`${role}Bias`],
+    );
+    return sum.reshape([rows.shape[0], heads, args[role].width / heads]);
+  };
+  const [q, k, v] = [split(x.rows(queries), "query"), split(x, "key"), split(x, "value")];
   return { q, k, v, weights: arithmetic.softmax(masked(arithmetic.einsum("iha,jha->hij", q, k), args, get)) };
 }
 
@@ -109,7 +118,8 @@ export function evaluationRules<T extends Numeric<T>>(arithmetic: Arithmetic<T>,
     mean: ({ args }, { get }) => meanOf(get(args.x), arithmetic),
     activation({ args, curve }, { get }) {
       const hidden = arithmetic.activate(curve, project(arithmetic, get, get(args.x), args.up, args.bias));
-      return project(arithmetic, get, hidden, args.down);
+      const gated = args.gate ? hidden.mul(project(arithmetic, get, get(args.x), args.gate, args.gateBias)) : hidden;
+      return project(arithmetic, get, gated, args.down);
     },
     norm({ args, centred, epsilon }, { get }) {
       const x = get(args.x);

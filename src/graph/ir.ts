@@ -6,6 +6,22 @@ import type { Curve } from "./curve.js";
 /** Scores become `scale ∘ scores + bias` before a softmax. */
 export type Mask = { readonly scale?: Node; readonly bias?: Node };
 
+export type Role = "query" | "key" | "value";
+
+/** For role R: (x · R) ∘ RScale + (x · RTwin) ∘ RTwinScale + RBias. A rotary embedding gives the scales and the twin. */
+type Projection<R extends Role> = { [_ in R]: Node } & {
+  [_ in `${R}${"Bias" | "Scale" | "Twin" | "TwinScale"}`]?: Node;
+};
+
+/** The products that a projection adds up, each with its scale. */
+export function productsOf({ args }: Node<"attention">, role: Role): { weight: Node; scale?: Node }[] {
+  const twin = args[`${role}Twin`];
+  return [
+    { weight: args[role], scale: args[`${role}Scale`] },
+    ...(twin ? [{ weight: twin, scale: args[`${role}TwinScale`] }] : []),
+  ];
+}
+
 /** A bias at or below this hides its key: exporters write −∞, or the least float32, to mean the same thing. */
 export const HIDDEN = -1e30;
 
@@ -27,23 +43,17 @@ export interface Operations {
   matmul: { args: { a: Node; b: Node }; batch: number };
   /** The mean of each row. */
   mean: { args: { x: Node } };
-  /** f(x · up + bias) · down: a bare activation, or a whole MLP. */
-  activation: { args: { x: Node; up?: Node; bias?: Node; down?: Node }; curve: Curve | "relu" };
+  /** (f(x · up + bias) ∘ (x · gate + gateBias)) · down: from a bare activation to a whole gated MLP. */
+  activation: {
+    args: { x: Node; up?: Node; bias?: Node; gate?: Node; gateBias?: Node; down?: Node };
+    curve: Curve | "relu";
+  };
   /** gain ∘ y / √(mean(y²) + epsilon) in each row, where y is x, less its mean if `centred`. */
   norm: { args: { x: Node; gain?: Node }; centred: boolean; epsilon: number };
   softmax: { args: { x: Node } & Mask };
   /** Self-attention of the rows `queries` to all rows. The mask has a row for each head and query, in that order. */
   attention: {
-    args: {
-      x: Node;
-      query: Node;
-      key: Node;
-      value: Node;
-      queryBias?: Node;
-      keyBias?: Node;
-      valueBias?: Node;
-      out?: Node;
-    } & Mask;
+    args: { x: Node; out?: Node } & Projection<"query"> & Projection<"key"> & Projection<"value"> & Mask;
     heads: number;
     queries: readonly number[];
   };

@@ -3,6 +3,7 @@
 import type { Task } from "../../kernels/task.js";
 import { InputError } from "../errors.js";
 import type { Builder } from "./builder.js";
+import { fuseJoin } from "./fusion/affine.js";
 import { fuseAttention, fuseOutputProjection } from "./fusion/attention.js";
 import { fuseCurve, fuseMlp } from "./fusion/curves.js";
 import { checkVisible, fuseMask } from "./fusion/mask.js";
@@ -31,6 +32,7 @@ export function* optimise(root: Node, builder: Builder): Task<Node> {
     fuseCurve,
     fuseNorm,
     fuseGain,
+    fuseJoin,
     fuseMask,
     fuseAttention,
     fuseOutputProjection,

@@ -86,17 +86,22 @@ export function sliceRows(root: Node, builder: Builder): Node {
       case "matmul":
         return builder.withOperands(node, (operand) => sliced.get(operand)?.node ?? operand);
       case "attention": {
-        const { x, queryBias, keyBias, valueBias, scale, bias } = node.args;
+        const { x, scale, bias } = node.args;
         const keys = [...new Set(needed(node, x, kept))].sort((a, b) => a - b);
         const [maskScale, maskBias] = [scale, bias].map((part) => only(part, maskRows(node, kept), keys));
-        const biases = { queryBias: only(queryBias), keyBias: only(keyBias, keys), valueBias: only(valueBias, keys) };
+        const byToken = Object.entries<Node | undefined>(node.args)
+          .filter(([name]) => /(Bias|Scale)$/.test(name))
+          .map(([name, part]) => [name, only(part, name.startsWith("query") ? kept : keys)]);
         const queries = kept.map((row) => keys.indexOf(node.queries[row]));
-        return remade({ x: only(x, keys), ...biases, scale: maskScale, bias: maskBias }, { queries });
+        return remade(
+          { x: only(x, keys), ...Object.fromEntries(byToken), scale: maskScale, bias: maskBias },
+          { queries },
+        );
       }
       default: {
         // Every other operation works row by row, on all its operands but the weight matrices.
         const rowwise = Object.entries<Node | undefined>(node.args).filter(
-          ([name]) => !["weight", "up", "down"].includes(name),
+          ([name]) => !["weight", "up", "gate", "down"].includes(name),
         );
         return remade(Object.fromEntries(rowwise.map(([name, operand]) => [name, only(operand)])));
       }

@@ -17,9 +17,8 @@ import type { Host } from "../onnx/model.js";
 import type { Neighbourhood } from "../search/balls.js";
 import type { Job } from "../search/job.js";
 import type { Claim } from "./claims/claim.js";
-import { type Contracts, describeHeads, layersOf, sensitivities } from "./heads.js";
+import { type Contracts, layersOf, sensitivities } from "./heads.js";
 import type { Subject } from "./subject.js";
-import type { Head } from "./types.js";
 
 /** What to bound. */
 export type Target = Pick<Claim, "key" | "margins">;
@@ -32,6 +31,9 @@ export interface Box {
 }
 
 type Parts = Record<string, Float64Array>;
+
+export const allFinite = (parts: readonly Float64Array[]): boolean =>
+  parts.every((part) => part.every(Number.isFinite));
 
 /** A plan's outputs have flat names. Part `name` of item i in the list `list` is "list i name". */
 const flatten = (list: string, items: readonly object[]): [string, Tensor][] =>
@@ -102,13 +104,13 @@ export class Instance {
     return this.job.run(plan, { x, weights });
   }
 
-  /** `weights` gives the margin whose slack is shared out. */
-  async heads(contracts: Contracts, weights: Float64Array): Promise<Head[]> {
+  /** How much the sum of the values under `weights` depends on each head's output, by layer. */
+  async sensitivities(weights: Float64Array): Promise<Parts> {
     const { root } = this.network;
     const plan = await this.plan("heads", (x) =>
       sensitivities(root, x, Tensor.input("weights", [root.rows, root.width])),
     );
-    return describeHeads(root, contracts, await this.job.run(plan, { x: this.around.centre, weights }));
+    return this.job.run(plan, { x: this.around.centre, weights });
   }
 
   /** The radius is an input, so one plan serves a whole search. */

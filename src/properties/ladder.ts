@@ -4,7 +4,7 @@ import { OutOfMemoryError } from "../../kernels/device.js";
 import { workOf } from "../../kernels/plan.js";
 import { type DomainName, ladderFor, type Method } from "../domains/index.js";
 import type { Contracts } from "./heads.js";
-import type { Box, Instance, Target } from "./instance.js";
+import { allFinite, type Box, type Instance, type Target } from "./instance.js";
 import type { Reason } from "./types.js";
 
 /** A bound is slow if it takes more segments than this: about a second. */
@@ -44,7 +44,7 @@ export class Ladder {
       const box = await this.instance.bound(method, this.target, radius, onProgress);
       this.contracts = box.contracts;
       // Infinity > 0 too, so a proof needs every bound to be finite.
-      return box.lower.every(Number.isFinite) && box.upper.every(Number.isFinite) ? box : undefined;
+      return allFinite([box.lower, box.upper, ...box.contracts.flatMap(Object.values)]) ? box : undefined;
     } catch (error) {
       if (!(error instanceof OutOfMemoryError)) throw error;
       this.shortages.set(method, error);

@@ -8,8 +8,8 @@ import type { Job, Progress } from "../search/job.js";
 import { bracket } from "../search/radius.js";
 import { chooseQuestion } from "./claims/choose.js";
 import { type Claim, smallest } from "./claims/claim.js";
-import type { Contracts } from "./heads.js";
-import type { Instance } from "./instance.js";
+import { type Contracts, describeHeads } from "./heads.js";
+import { allFinite, type Instance } from "./instance.js";
 import { Ladder } from "./ladder.js";
 import { Refuter } from "./refuter.js";
 import { openFindings, subjectOf } from "./subject.js";
@@ -150,6 +150,15 @@ export async function decideRobustness(
     });
     return;
   }
+  const slope = claim.slope(margins.indexOf(smallest(margins)));
+  const sensitivities = domain === "interval" ? {} : await instance.sensitivities(slope);
+  if (!allFinite(Object.values(sensitivities))) {
+    Object.assign(findings, {
+      reason: "numeric",
+      detail: "the model's gradient is not finite on the unperturbed input",
+    });
+    return;
+  }
   const decision = new Decision(instance, claim, ladder, refuter, findings);
   await (eps === undefined ? decision.search() : decision.decide(eps));
   if (findings.verdict === "unknown" && smallest(margins) <= TIE * lengthOf(nominal, "inf")) {
@@ -160,6 +169,6 @@ export async function decideRobustness(
   }
   const { contracts = ladder.contracts } = decision;
   if (contracts.length > 0 && findings.verdict !== "falsified") {
-    findings.heads = await instance.heads(contracts, claim.slope(margins.indexOf(smallest(margins))));
+    findings.heads = describeHeads(instance.network.root, contracts, sensitivities);
   }
 }

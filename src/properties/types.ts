@@ -70,6 +70,8 @@ export type Kept =
   | {
       readonly kind: "labels";
       readonly threshold: number;
+      /** How the outputs were read. A logit's probability is its sigmoid. */
+      readonly scale: "logit" | "probability" | "log-probability";
       readonly on: readonly number[];
       readonly names: readonly string[];
     }

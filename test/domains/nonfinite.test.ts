@@ -66,7 +66,7 @@ it.each(POISONS)("a bound of %f, at any stage, is not certified", async (poison)
   });
   expect((await certify(options)).verdict).toBe("certified");
   const total = count;
-  for (const at of range(12).map((i) => Math.floor((i * (total - 1)) / 11))) {
+  for (const at of range(24).map((i) => Math.floor((i * (total - 1)) / 23))) {
     [count, target] = [0, at];
     const { verdict, margin } = await certify(options);
     expect([verdict, margin.lower]).toEqual(["unknown", undefined]);

@@ -52,7 +52,10 @@ const packedProduct = (bits, hasZeros) => (w, x) => {
 const CASES = {
   ...Object.fromEntries(Object.entries(ACTIVATIONS).map(([name, make]) => [name, [20, make]])),
   ...Object.fromEntries(
-    ["Neg", "Exp", "Abs", "Identity", "Dropout", "LeakyRelu", "Transpose"].map((op) => [op, (w, x) => w.op(op, [x])]),
+    ["Neg", "Exp", "Sin", "Cos", "Abs", "Identity", "Dropout", "LeakyRelu", "Transpose"].map((op) => [
+      op,
+      (w, x) => w.op(op, [x]),
+    ]),
   ),
   ...Object.fromEntries(["Sqrt", "Log", "Reciprocal"].map((op) => [op, (w, x) => w.op(op, [positive(w, x)])])),
   ...Object.fromEntries(

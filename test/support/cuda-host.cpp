@@ -20,7 +20,7 @@ namespace {
 
 // Lanes run from the last to the first, so the value that a lane shuffles down is on record before it is asked for.
 const char *PRELUDE = R"(
-extern "C" { double sqrt(double), exp(double), log(double), tanh(double), erf(double), fabs(double); }
+extern "C" { double sqrt(double), exp(double), log(double), tanh(double), erf(double), sin(double), cos(double), fabs(double); }
 #define __global__
 static struct { unsigned x; } blockIdx, blockDim, threadIdx;
 static double shuffled[32][1024];

@@ -34,6 +34,8 @@ const exp = (x) => series(ONE, (term, k) => times(term, x) / k);
 export const FUNCTIONS = {
   exp,
   sqrt,
+  sin: (x) => series(x, (term, k) => -times(term, times(x, x)) / (2n * k * odd(k))),
+  cos: (x) => series(ONE, (term, k) => -times(term, times(x, x)) / (2n * k * (2n * k - 1n))),
   square: (x) => times(x, x),
   recip: (x) => over(ONE, x),
   tanh: (x) => over(exp(2n * x) - ONE, exp(2n * x) + ONE),

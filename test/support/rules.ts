@@ -19,11 +19,29 @@ export const RULES = {
     ]),
   ),
   ...Object.fromEntries(
-    ["Exp", "Log", "Sqrt", "Reciprocal"].map((op) => [
+    ["Exp", "Sin", "Cos", "Log", "Sqrt", "Reciprocal"].map((op) => [
       op,
       { op: "activation", n: 3, d: 2, make: (w, x) => w.op(op, [shifted(w, x)]) },
     ]),
   ),
+  ...Object.fromEntries(
+    ["silu", "relu"].map((name) => [
+      `a gated ${name}`,
+      {
+        op: "activation",
+        n: 6,
+        d: 2,
+        make: (w, x) => w.dense(w.op("Mul", [w.dense(x, 2, 2), ACTIVATIONS[name](w, w.dense(x, 2, 2))]), 2, 1),
+      },
+    ]),
+  ),
+  "rotary attention": {
+    op: "attention",
+    n: 2,
+    d: 2,
+    radius: 0.1,
+    make: (w, x, spec) => attention(w, x, { ...spec, lead: [], heads: 1, rotary: true }),
+  },
   LayerNorm: { op: "norm", n: 3, d: 4, radius: 0.1, make: (w, x, { d }) => NORMS.fused(w, x, d) },
   RMSNorm: { op: "norm", n: 3, d: 3, radius: 0.1, make: (w, x, { d }) => NORMS.rms(w, x, d) },
   "RMSNorm of a row that only turns": {

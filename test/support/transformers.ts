@@ -52,15 +52,33 @@ const MASKS = {
   relative: (w, scores, { n, heads }) => w.op("Add", [scores, w.noise([heads, n, n])]),
 };
 
+/** A rotary embedding of x [..., n, heads, size], with its angles computed in the graph. */
+function rotate(w, x, n, size) {
+  const angles = w.op("MatMul", [
+    w.tensor(range(n), [n, 1, 1]),
+    w.tensor(
+      range(size).map((i) => 0.7 ** (i % (size / 2))),
+      [1, size],
+    ),
+  ]);
+  const [first, second] = [0, size / 2].map((start) =>
+    w.op("Slice", [x, w.ints([start]), w.ints([start + size / 2]), w.ints([-1])]),
+  );
+  const turned = w.op("Concat", [w.op("Neg", [second]), first], { axis: -1 });
+  return w.op("Add", [w.op("Mul", [x, w.op("Cos", [angles])]), w.op("Mul", [turned, w.op("Sin", [angles])])]);
+}
+
+/** With `grouped`, all heads share one key and one value. With `bent`, the queries are not linear, so nothing fuses. */
 export function attention(w, x, spec) {
-  const { n, d, heads, lead = [1], mask = "none", packed, einsum, rotary } = spec;
+  const { n, d, heads, lead = [1], mask = "none", packed, einsum, rotary, grouped, bent } = spec;
   const [size, at] = [d / heads, lead.length];
   const parts = packed
     ? w.op("Split", [w.dense(x, d, 3 * d)], { axis: -1, ...(w.opset >= 18 && { num_outputs: 3 }) }, 3)
-    : range(3).map(() => w.dense(x, d, d));
-  const [q, k, v] = parts.map((part, i) =>
-    w.reshape(rotary && i < 2 ? w.op("Mul", [part, w.noise([n, d], 0.3, 1)]) : part, [...lead, n, heads, size]),
-  );
+    : range(3).map((i) => w.dense(x, d, grouped && i > 0 ? size : d));
+  const [q, k, v] = parts.map((part, i) => {
+    const split = w.reshape(bent && i === 0 ? w.op("Tanh", [part]) : part, [...lead, n, -1, size]);
+    return w.op("Expand", [rotary && i < 2 ? rotate(w, split, n, size) : split, w.ints([heads, size])]);
+  });
   const turned = (part, order) =>
     w.op("Transpose", [part], { perm: [...range(at), ...order.map((axis) => axis + at)] });
   const root = w.op("Sqrt", [w.op("Div", [w.scalar(1), w.op("Sqrt", [w.scalar(size)])])]);
@@ -142,10 +160,23 @@ export const ZOO = {
     activation: "geluTanh",
     pool: "mean",
   },
+  "rotary, grouped queries, gated MLP": {
+    fused: true,
+    d: 8,
+    preNorm: true,
+    norm: "rms",
+    rotary: true,
+    grouped: true,
+    gated: true,
+    activation: "silu",
+    mask: "infinite",
+    pool: 2,
+    layers: 2,
+  },
   "nothing fused": {
     fused: false,
     norm: "unfused",
-    rotary: true,
+    bent: true,
     gated: true,
     activation: "silu",
     mask: "infinite",

@@ -11,7 +11,7 @@
 import { arrange, einsum } from "../../../kernels/einsum.js";
 import { Tensor } from "../../../kernels/tensor.js";
 import { attend, maskPart, project } from "../../graph/evaluate.js";
-import type { Node } from "../../graph/ir.js";
+import { type Node, productsOf } from "../../graph/ir.js";
 import { Approx } from "../approx.js";
 import { INTERVALS } from "../interval.js";
 import { Ellipsoid, mergeFactors, topEigenvalue } from "./ellipsoid.js";
@@ -34,7 +34,7 @@ export interface Contract {
 /** Attention at the centre. */
 interface Centre {
   readonly queries: readonly number[];
-  /** The three projections, as [d, h, a]. */
+  /** The three projections, as [token, d, h, a]. Without a rotary embedding, one matrix serves all tokens. */
   readonly query: Approx;
   readonly key: Approx;
   readonly value: Approx;
@@ -63,8 +63,8 @@ const meanUnder = (weights: Approx, x: Approx): Approx =>
 
 /** The input symbols pass through exactly. `vectors` is the heads' output, as [i, e, h·b]. */
 function throughGenerators(at: Centre, { symbols, vectors }: Generators): FirstOrder & { vectors: Approx } {
-  const dq = Approx.einsum("iED,DhA->hiEA", vectors.rows(at.queries), at.query);
-  const [dk, dv] = [at.key, at.value].map((weight) => Approx.einsum("jED,DhA->hjEA", vectors, weight));
+  const dq = Approx.einsum("iED,iDhA->hiEA", vectors.rows(at.queries), at.query);
+  const [dk, dv] = [at.key, at.value].map((weight) => Approx.einsum("jED,jDhA->hjEA", vectors, weight));
   const scores = Approx.einsum("hiEA,jhA->hijE", dq, at.k)
     .add(Approx.einsum("ihA,hjEA->hijE", at.q, dk))
     .mul(at.scale.arrange("hij->hijz"));
@@ -88,11 +88,12 @@ function ownKeys({ queries, k }: Centre): Tensor {
 /** [i, d, h·b]: how the heads' output follows the query's own token, through its query, its key and its value. */
 function ownJacobian(at: Centre): Approx {
   const own = ownKeys(at);
+  const [key, value] = [at.key, at.value].map((weight) => (weight.shape[0] === 1 ? weight : weight.rows(at.queries)));
   const pulls = at.offsets.mul(at.weights.arrange("hij->hijz"));
-  const viaQuery = Approx.einsum("DhA,hiAB->iDhB", at.query, Approx.einsum("hijA,hijB->hiAB", at.keys, pulls));
+  const viaQuery = Approx.einsum("iDhA,hiAB->iDhB", at.query, Approx.einsum("hijA,hijB->hiAB", at.keys, pulls));
   const ownPull = Approx.einsum("hij,hijb->ihb", at.scale.mul(own), pulls);
-  const viaKey = Approx.einsum("ihD,ihB->iDhB", Approx.einsum("DhA,ihA->ihD", at.key, at.q), ownPull);
-  const viaValue = Approx.einsum("ih,DhB->iDhB", Approx.einsum("hij,ij->ih", at.weights, own), at.value);
+  const viaKey = Approx.einsum("ihD,ihB->iDhB", Approx.einsum("iDhA,ihA->ihD", key, at.q), ownPull);
+  const viaValue = Approx.einsum("ih,iDhB->iDhB", Approx.einsum("hij,ij->ih", at.weights, own), value);
   const [rows, width, heads, size] = viaValue.shape;
   return viaQuery
     .add(viaKey)
@@ -105,14 +106,14 @@ function ownJacobian(at: Centre): Approx {
  * u = Pⱼsⱼcⱼ and yₕ = qₕ·δkₕ. `others` encloses the sum of these, from the covariances of δv and δk, in O(n²d²).
  */
 function throughRemainder(at: Centre, remainder: Ellipsoid): FirstOrder & { others: Ellipsoid } {
-  const pushed = (set: Ellipsoid, weight: Approx): Approx => Approx.einsum("jCD,DgA->jCgA", set.matrix, weight);
+  const pushed = (set: Ellipsoid, weight: Approx): Approx => Approx.einsum("jCD,jDgA->jCgA", set.matrix, weight);
   const [pushedKey, pushedValue] = [pushed(remainder, at.key), pushed(remainder, at.value)];
-  const qq = Approx.einsum("ChB,iChA->hiBA", at.query, pushed(remainder.rows(at.queries), at.query));
+  const qq = Approx.einsum("iChB,iChA->hiBA", at.query, pushed(remainder.rows(at.queries), at.query));
   const [kk, vk, vv] = [
     [at.key, pushedKey],
     [at.value, pushedKey],
     [at.value, pushedValue],
-  ].map(([weight, half]) => Approx.einsum("ChB,jCgA->jhBgA", weight, half));
+  ].map(([weight, half]) => Approx.einsum("jChB,jCgA->jhBgA", weight, half));
   const vy = Approx.einsum("jhBgA,igA->ijhBg", vk, at.q);
   const yy = Approx.einsum("ijhBg,ihB->ijhg", Approx.einsum("jhBgA,igA->ijhBg", kk, at.q), at.q);
 
@@ -199,9 +200,14 @@ export function attentionRule(
 ): Zonotope {
   const { args, heads, queries, rows, width } = node;
   const { q, k, v, weights } = attend(INTERVALS, constant, node, Approx.of(x.centre));
-  const [query, key, value] = [args.query, args.key, args.value].map((part) =>
-    constant(part).reshape([part.rows, heads, part.width / heads]),
-  );
+  const [query, key, value] = (["query", "key", "value"] as const).map((role) => {
+    const matrices = productsOf(node, role).map(({ weight, scale: factors }) => {
+      const matrix = constant(weight).arrange("df->zdf");
+      return factors ? matrix.mul(constant(factors).arrange("if->izf")) : matrix;
+    });
+    const sum = matrices.reduce((a, b) => a.add(b));
+    return sum.reshape([...sum.shape.slice(0, 2), heads, args[role].width / heads]);
+  });
   const scale = args.scale ? maskPart(constant(args.scale), weights.shape) : Approx.of(1).expand(weights.shape);
   const output = Approx.einsum("hij,jhb->hib", weights, v);
   const offsets = v.arrange("jhb->hzjb").sub(output.arrange("hib->hizb"));

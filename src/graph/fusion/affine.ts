@@ -71,3 +71,22 @@ export function peel(builder: Builder, node: Node, scales: (factor: Node) => boo
   }
   return { base: node, index: indexMap(1, node.rows * node.width, (_, i) => i) };
 }
+
+/** Two moves of one node that fill each other's gaps, as in a rotary embedding's half turn, are one move. */
+export function fuseJoin(node: Node, builder: Builder): Node | undefined {
+  if (node.op !== "add") return undefined;
+  const { a, b } = node.args;
+  if (a.op !== "take" || b.op !== "take" || !b.varies || !a.index.every((at, i) => at < 0 !== b.index[i] < 0))
+    return undefined;
+  const [first, second] = [a, b].map((part) => peel(builder, part.args.x, () => true));
+  if (first.base !== second.base || first.infinite || second.infinite) return undefined;
+  const index = a.index.map((at, i) => (at < 0 ? second.index[b.index[i]] : first.index[at]));
+  const joined = (name: "scale" | "bias", neutral: number): Node => {
+    const [own, other] = [a, b].map(({ args: { x }, index: moves }, i) => {
+      const constant = [first, second][i][name] ?? builder.scalar(neutral);
+      return builder.take(builder.select(constant, range(x.rows), range(x.width)), moves, node.width);
+    });
+    return builder.add(own, other);
+  };
+  return builder.add(builder.mul(builder.take(first.base, index, node.width), joined("scale", 1)), joined("bias", 0));
+}

@@ -1,38 +1,59 @@
 // Recognises attention by where its elements come from, so no particular order of reshapes and transposes is needed.
 
-import { range } from "../../../kernels/shape.js";
-import { type Builder, indexMap, isIdentity, isScalar } from "../builder.js";
+import { range, sameShape } from "../../../kernels/shape.js";
+import { type Builder, indexMap, isScalar } from "../builder.js";
 import { tabulate } from "../host.js";
-import type { Node } from "../ir.js";
+import type { Node, Role } from "../ir.js";
 import { peel, rearranged } from "./affine.js";
 
-interface Projection {
+/** (x[rows] · weight) ∘ scale + bias. */
+interface Product {
   readonly x: Node;
   /** The row of x behind each token. */
   readonly rows: number[];
   readonly weight: Node;
+  readonly scale?: Node;
   readonly bias?: Node;
 }
 
-/** Reads `node` as x[rows] · weight + bias. `order` lists its elements by token, and within a token by head. */
-function asProjection(builder: Builder, node: Node, order: Int32Array, tokens: number): Projection | undefined {
-  const { base, index, scale, bias, infinite } = peel(builder, node, isScalar);
+/** Reads `node` as one product, or as the sum of two. `order` lists its elements by token, and within a token by head. */
+function asProducts(
+  builder: Builder,
+  node: Node,
+  order: Int32Array,
+  tokens: number,
+  maySplit = true,
+): Product[] | undefined {
+  const { base, index, infinite, ...constants } = peel(builder, node, () => true);
   if (infinite) return undefined;
   const width = order.length / tokens;
   const source = order.map((at) => index[at]);
+  const [scale, bias] = [constants.scale, constants.bias].map((constant) =>
+    rearranged(builder, constant, node, order, width),
+  );
+
+  const parts = maySplit && base.op === "add" && base.args.b.varies ? [base.args.a, base.args.b] : [];
+  const [first, second] = parts.map((part) => asProducts(builder, part, source, tokens, false)?.[0]);
+  if (first && first.x === second?.x && sameShape(first.rows, second.rows)) {
+    const times = (constant?: Node): Node | undefined => (constant && scale ? builder.mul(constant, scale) : constant);
+    const biases = [times(first.bias), times(second.bias), bias].filter((own) => own !== undefined);
+    const total = biases.length > 0 ? biases.reduce((a, b) => builder.add(a, b)) : undefined;
+    return [first, second].map((product) => ({ ...product, scale: times(product.scale) ?? scale, bias: total }));
+  }
+
   const rows = range(tokens).map((token) => Math.floor(source[token * width] / base.width));
   const columns = range(width).map((column) => source[column] % base.width);
   if (!source.every((at, i) => at === rows[Math.floor(i / width)] * base.width + columns[i % width])) return undefined;
   const identity = (): Node =>
     builder.constant(tabulate([base.width, base.width], (i) => Number(i % (base.width + 1) === 0)));
-  const { x, weight: full } = base.op === "linear" ? base.args : { x: base, weight: identity() };
-  const weight = builder.select(full, range(full.rows), columns);
-  return {
-    x,
-    rows,
-    weight: scale ? builder.mul(weight, scale) : weight,
-    bias: rearranged(builder, bias, node, order, width),
-  };
+  const { x, weight } = base.op === "linear" ? base.args : { x: base, weight: identity() };
+  return [{ x, rows, weight: builder.select(weight, range(weight.rows), columns), scale, bias }];
+}
+
+/** The operands of an attention node for one role. Both products hold the one bias. */
+function operandsFor(role: Role, [first, twin]: readonly Product[]): Record<string, Node | undefined> {
+  const scales = { [`${role}Scale`]: first.scale, [`${role}TwinScale`]: twin?.scale };
+  return { [role]: first.weight, [`${role}Twin`]: twin?.weight, [`${role}Bias`]: first.bias, ...scales };
 }
 
 export function fuseAttention(node: Node, builder: Builder): Node | undefined {
@@ -51,12 +72,12 @@ export function fuseAttention(node: Node, builder: Builder): Node | undefined {
   const [queries, keys] = [weights.rows / heads, weights.width];
 
   /** From [head, token, feature], or [head, feature, token], to [token, head, feature]. */
-  const project = (part: Node, tokens: number, isTransposed: boolean): Projection | undefined => {
+  const project = (part: Node, tokens: number, isTransposed: boolean): Product[] | undefined => {
     const size = (part.rows * part.width) / (heads * tokens);
     const order = indexMap(tokens, heads * size, (token, column) =>
       isTransposed ? column * tokens + token : (Math.floor(column / size) * tokens + token) * size + (column % size),
     );
-    return asProjection(builder, part, order, tokens);
+    return asProducts(builder, part, order, tokens);
   };
   // A scalar on the queries or the keys costs less on the scores than on their weights.
   let { scale } = weights.args;
@@ -70,19 +91,13 @@ export function fuseAttention(node: Node, builder: Builder): Node | undefined {
     project(unscaled(scores.args.b), keys, true),
     project(values, keys, false),
   ];
-  if (!q || !k || !v || q.x !== k.x || k.x !== v.x) return undefined;
-  if (![k, v].every(({ rows }) => rows.length === k.x.rows && isIdentity(Int32Array.from(rows)))) return undefined;
+  if (!q || !k || !v) return undefined;
+  const [{ x, rows }] = q;
+  if (![k, v].every(([own]) => own.x === x && sameShape(own.rows, range(x.rows)))) return undefined;
 
-  const projections = {
-    query: q.weight,
-    key: k.weight,
-    value: v.weight,
-    queryBias: q.bias,
-    keyBias: k.bias,
-    valueBias: v.bias,
-  };
-  const args = { x: q.x, ...projections, scale, bias: weights.args.bias };
-  const fused = builder.make({ op: "attention", args, heads, queries: q.rows }, queries, heads * node.width);
+  const projections = { ...operandsFor("query", q), ...operandsFor("key", k), ...operandsFor("value", v) };
+  const args = { x, ...projections, scale, bias: weights.args.bias } as Node<"attention">["args"];
+  const fused = builder.make({ op: "attention", args, heads, queries: rows }, queries, heads * node.width);
   const byHead = (row: number, column: number): number =>
     ((row % queries) * heads + Math.floor(row / queries)) * node.width + column;
   return builder.take(fused, indexMap(node.rows, node.width, byHead), node.width);

@@ -49,6 +49,29 @@ export function fuseCurve(node: Node, builder: Builder): Node | undefined {
     : undefined;
 }
 
+/** A node as x · weight + bias. */
+export function asLayer(node: Node): { x: Node; weight: Node; bias?: Node } | undefined {
+  const [product, bias] = node.op === "add" && !node.args.b.varies ? [node.args.a, node.args.b] : [node, undefined];
+  return product.op === "linear" ? { ...product.args, bias } : undefined;
+}
+
+function fuseGate(hidden: Node, other: Node, builder: Builder): Node | undefined {
+  const gate = asLayer(other);
+  if (
+    hidden.op !== "activation" ||
+    !hidden.args.up ||
+    hidden.args.gate ||
+    hidden.args.down ||
+    gate?.x !== hidden.args.x
+  )
+    return undefined;
+  return builder.make(
+    { ...hidden, args: { ...hidden.args, gate: gate.weight, gateBias: gate.bias } },
+    hidden.rows,
+    hidden.width,
+  );
+}
+
 /** With both layers inside the activation, no domain needs a covariance as wide as the hidden layer. */
 export function fuseMlp(node: Node, builder: Builder): Node | undefined {
   if (!node.varies) return undefined;
@@ -57,9 +80,11 @@ export function fuseMlp(node: Node, builder: Builder): Node | undefined {
     if (x.op !== "activation" || x.args.down) return undefined;
     return builder.make({ ...x, args: { ...x.args, down: weight } }, node.rows, node.width);
   }
+  if (node.op === "mul")
+    return fuseGate(node.args.a, node.args.b, builder) ?? fuseGate(node.args.b, node.args.a, builder);
   if (node.op !== "activation" || node.args.up) return undefined;
-  const { x } = node.args;
-  const [product, bias] = x.op === "add" && !x.args.b.varies ? [x.args.a, x.args.b] : [x, undefined];
-  if (product.op !== "linear") return undefined;
-  return builder.make({ ...node, args: { x: product.args.x, up: product.args.weight, bias } }, node.rows, node.width);
+  const layer = asLayer(node.args.x);
+  return (
+    layer && builder.make({ ...node, args: { x: layer.x, up: layer.weight, bias: layer.bias } }, node.rows, node.width)
+  );
 }

@@ -153,6 +153,8 @@ export const ELEMENTWISE: Operators = {
   Log: smooth("log", Math.log),
   Tanh: smooth("tanh", Math.tanh),
   Erf: smooth("erf"),
+  Sin: smooth("sin"),
+  Cos: smooth("cos"),
   Sigmoid: { lower: (call, x) => activate(call, x, SIGMOID) },
   Relu: { lower: relu },
   LeakyRelu: {

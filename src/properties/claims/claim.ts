@@ -2,6 +2,7 @@
 
 import { range } from "../../../kernels/shape.js";
 import type { Builder } from "../../graph/builder.js";
+import { asLayer } from "../../graph/fusion/curves.js";
 import type { Node } from "../../graph/ir.js";
 import type { Findings, Outcome } from "../types.js";
 
@@ -57,12 +58,13 @@ export function readLastLayer(
   root: Node,
   map: (rows: Node, row: number) => Node,
 ): Margins | undefined {
-  const [product, bias] = root.op === "add" && !root.args.b.varies ? [root.args.a, root.args.b] : [root, undefined];
-  if (product.op !== "linear") return undefined;
+  const layer = asLayer(root);
+  if (!layer) return undefined;
+  const { x, weight, bias } = layer;
   const readouts = range(root.rows).map((row) => ({
     row,
-    weight: map(product.args.weight, row),
+    weight: map(weight, row),
     bias: bias && map(builder.select(bias, [row], range(root.width)), row),
   }));
-  return { root: product.args.x, readouts };
+  return { root: x, readouts };
 }

@@ -77,7 +77,8 @@ function scaleOf(node: Node): "probability" | "log-probability" | "logit" | unde
   if (node.op === "take") return node.index.includes(-1) ? undefined : scaleOf(node.args.x);
   if (node.op === "add") return !node.args.b.varies && scaleOf(node.args.a) === "logit" ? "logit" : undefined;
   if (node.op === "linear" || node.op === "input" || (node.op === "activation" && node.args.down)) return "logit";
-  if (node.op === "activation" && node.curve !== "relu" && sameCurve(node.curve, SIGMOID)) return "probability";
+  if (node.op === "activation" && !node.args.gate && node.curve !== "relu" && sameCurve(node.curve, SIGMOID))
+    return "probability";
   const { ending } = splitEnding(node);
   return ending && (ending === "softmax" ? "probability" : "log-probability");
 }
@@ -114,6 +115,7 @@ export function labelsClaim(
   return linearClaim(network, inequalities, {
     kind: "labels",
     threshold,
+    scale,
     on,
     names: on.map((label) => nameOf(label) ?? `${label}`),
   });
