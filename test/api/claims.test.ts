@@ -81,6 +81,11 @@ it("falsifies a range that does not hold at the input, and refuses claims that d
   await expect(ask({ label: 0, range: [1, 0] })).rejects.toThrow(/range must be/);
   await expect(ask({ threshold: 0.9 })).rejects.toThrow(/needs problem_type/);
   await expect(ask({ threshold: 0.5 }, identity("Tanh"))).rejects.toThrow(/logits or probabilities/);
+  const mixing = new Writer();
+  const pooled = mixing.finish(
+    mixing.op("MatMul", [mixing.op("Softmax", [mixing.input("x", [1, 3])]), mixing.tensor([1, 1, 0], [3, 1])]),
+  );
+  await expect(ask({ threshold: 0.5 }, pooled)).rejects.toThrow(/logits or probabilities/);
   await expect(ask({ threshold: 1 })).rejects.toThrow(/threshold must be/);
   await expect(ask({ threshold: 0.5, label: 0 })).rejects.toThrow(/at most one of/);
   await expect(ask({ constraints: [{ weights: [1], above: 0 }] })).rejects.toThrow(/1 weights.* 3 values/);

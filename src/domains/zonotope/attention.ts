@@ -26,8 +26,9 @@ export interface Contract {
   readonly scores: Tensor;
   /** Of any attention weight. */
   readonly weights: Tensor;
-  /** Of the head's output, in the 2-norm, and of its part beyond first order. */
+  /** Of the head's output, in the 2-norm. */
   readonly output: Tensor;
+  /** Not a bound: the rough size of the output's part beyond first order. */
   readonly remainder: Tensor;
 }
 

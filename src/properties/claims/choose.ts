@@ -5,7 +5,6 @@ import { InputError } from "../../errors.js";
 import type { Node } from "../../graph/ir.js";
 import { lastRowRead } from "../../graph/slice.js";
 import { isGenerative, labelsOf, type Model } from "../../model/model.js";
-import { lengthOf } from "../../search/balls.js";
 import type { Job } from "../../search/job.js";
 import { Instance } from "../instance.js";
 import type { Subject } from "../subject.js";
@@ -32,9 +31,8 @@ const AGREEMENT = 1e-9;
 
 /** One pass stands for every step only if no step sees the tokens after it, or changes with their number. */
 function checkCausal(root: Node, rows: readonly number[], earlier: Float64Array, now: Float64Array): void {
-  const tolerance = AGREEMENT * lengthOf(now, "inf");
   const isCausal = rows.slice(0, -1).every((row, step) => lastRowRead(root, step) <= row);
-  if (!isCausal || earlier.some((logit, i) => Math.abs(logit - now[i]) > tolerance)) {
+  if (!isCausal || earlier.some((logit, i) => Math.abs(logit - now[i]) > AGREEMENT * (1 + Math.abs(logit)))) {
     throw new InputError("a continuation of several tokens needs a model that is recognisably causal");
   }
 }

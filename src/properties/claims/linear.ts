@@ -76,9 +76,14 @@ export function rangeClaim(network: Network, output: number, ends: readonly [num
 function scaleOf(node: Node): "probability" | "log-probability" | "logit" | undefined {
   if (node.op === "take") return node.index.includes(-1) ? undefined : scaleOf(node.args.x);
   if (node.op === "add") return !node.args.b.varies && scaleOf(node.args.a) === "logit" ? "logit" : undefined;
-  if (node.op === "linear" || node.op === "input" || (node.op === "activation" && node.args.down)) return "logit";
-  if (node.op === "activation" && !node.args.gate && node.curve !== "relu" && sameCurve(node.curve, SIGMOID))
-    return "probability";
+  if (node.op === "input") return "logit";
+  // A layer over probabilities may be mixing them.
+  if (node.op === "linear") return scaleOf(node.args.x)?.endsWith("probability") ? undefined : "logit";
+  if (node.op === "activation") {
+    const isSigmoid = !node.args.gate && node.curve !== "relu" && sameCurve(node.curve, SIGMOID);
+    if (node.args.down) return isSigmoid ? undefined : "logit";
+    if (isSigmoid) return "probability";
+  }
   const { ending } = splitEnding(node);
   return ending && (ending === "softmax" ? "probability" : "log-probability");
 }
