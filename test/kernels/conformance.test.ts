@@ -164,6 +164,13 @@ for (const [name, open] of Object.entries(BACKENDS)) {
       expectClose(y, naiveEinsum(spec, extents, operands), 1e-12);
     });
 
+    it.each(["pji,pjk->pik", "pij,pkj->pik", "pij,pjk->pik"])("multiplies a tensor by itself: %s", async (spec) => {
+      const values = noise(3 * 40 * 40, 8);
+      const x = Tensor.data(values, [3, 40, 40]);
+      const { y } = await run({ y: einsum(spec, x, x) }, {}, device);
+      expectClose(y, naiveEinsum(spec, { p: 3, i: 40, j: 40, k: 40 }, [values, values]), 1e-12);
+    });
+
     it("gives the same results when it is cut into segments", async () => {
       const hurried = Object.create(device, { segmentWork: { value: 3000 } });
       const products = {

@@ -13,13 +13,18 @@ import { RowMap } from "./map.js";
 import { Deviation, Zonotope } from "./zonotope.js";
 
 /** left · diag(scale) · right for each row of `scale`. A missing matrix is the identity. */
-function sandwich(left: Approx | undefined, scale: Approx | Tensor, right: Approx | undefined): Approx {
+function sandwich(left: Approx | undefined, scale: Approx, right: Approx | undefined): Approx {
   if (!left) return Approx.einsum("iF,FB->iFB", scale, right ?? Tensor.eye(scale.shape[1]));
   const scaled = Approx.einsum("AF,iF->iAF", left, scale);
   return right ? Approx.einsum("iAF,FB->iAB", scaled, right) : scaled;
 }
 
-const transposed = (matrix: Approx | undefined): Approx | undefined => matrix?.arrange("ab->ba");
+/** At least matrix · diag(scale) · matrixᵀ, for a scale that is not negative, as one matrix times its own transpose. */
+function weightedGram(matrix: Approx | undefined, scale: Tensor): Approx {
+  if (!matrix) return Ellipsoid.diagonal(scale).matrix;
+  const scaled = Approx.einsum("AF,iF->iAF", matrix, Approx.of(scale).root());
+  return Approx.einsum("iAF,iBF->iAB", scaled, scaled);
+}
 
 /**
  * Contains (bend ∘ δ²) · down. If δ is in E(Z), then δ∘δ is in E(Z∘Z). That keeps the signs that cancel between hidden
@@ -68,7 +73,7 @@ function spreadOf({ gap, branches }: Hidden, enclosure: Ellipsoid, down: Approx 
   }
   // |eⱼ| ≤ gapⱼ gives Σ eⱼ²/gapⱼ ≤ Σ |eⱼ| ≤ Σ kⱼδⱼ², a quadratic form in x's deviation. Over E(S) it is at most the
   // largest eigenvalue of S · weight · diag(k) · weightᵀ: the units cannot all be at their extremes at once.
-  const forms = branches.map(({ weight, curvature }) => sandwich(weight, curvature as Tensor, transposed(weight)));
+  const forms = branches.map(({ weight, curvature }) => weightedGram(weight, curvature as Tensor));
   const top = topEigenvalue(
     Approx.einsum(
       "iAB,iBC->iAC",
@@ -96,7 +101,7 @@ export function activationRule(
 
   const enclosure = x.deviation.enclosure();
   const spread = spreadOf(hidden, enclosure, down);
-  const errors = down ? new Ellipsoid(sandwich(transposed(down), spread, down)) : Ellipsoid.diagonal(spread);
+  const errors = new Ellipsoid(weightedGram(down?.arrange("ab->ba"), spread));
   const fresh = hidden.bend ? Ellipsoid.sum([errors, squares(enclosure, up, hidden.bend, down)]) : errors;
   const matrices = (): Approx[] => hidden.branches.map((branch) => sandwich(branch.weight, branch.slope, down));
   const jacobian = up || down ? RowMap.dense(matrices().reduce((a, b) => a.add(b))) : RowMap.diagonal(slope);

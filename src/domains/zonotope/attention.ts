@@ -14,7 +14,7 @@ import { attend, maskPart, project } from "../../graph/evaluate.js";
 import { type Node, productsOf } from "../../graph/ir.js";
 import { Approx } from "../approx.js";
 import { INTERVALS } from "../interval.js";
-import { Ellipsoid, mergeFactors, topEigenvalue } from "./ellipsoid.js";
+import { Ellipsoid, mergeFactors } from "./ellipsoid.js";
 import { mixSets } from "./linear.js";
 import { RowMap } from "./map.js";
 import { softmaxRemainder, spanOf } from "./softmax.js";
@@ -144,7 +144,7 @@ function throughRemainder(at: Centre, remainder: Ellipsoid): FirstOrder & { othe
 
 /** |δq·δk| is at most the square root of the top eigenvalue of Q·K, which both of these bound. */
 function bilinearScores(queries: Ellipsoid, keys: Ellipsoid): Tensor {
-  const [topQuery, topKey] = [queries, keys].map((set) => topEigenvalue(set.matrix));
+  const [topQuery, topKey] = [queries, keys].map((set) => set.top());
   const product = Approx.of(arrange(topQuery, "hiyz", "hiy"))
     .mul(arrange(topKey, "hjyz", "hyj"))
     .root();

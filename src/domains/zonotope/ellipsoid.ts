@@ -41,12 +41,14 @@ function rootTrace({ value }: Approx): Tensor {
 }
 
 /** An upper bound on the largest eigenvalue of matrices whose eigenvalues are real and not negative: [..., 1, 1]. */
-export function topEigenvalue(matrix: Approx): Tensor {
+export function topEigenvalue(matrix: Approx, isSymmetric = false): Tensor {
   const b = batchLabels(matrix);
   const scale = matrix.norm(-1, -2);
+  // A symmetric matrix may stand as its own transpose, which a backend can exploit.
+  const [first, second] = isSymmetric ? [`${b}BA`, `${b}AB`] : [`${b}AB`, `${b}BA`];
   let power = matrix.pool(-1, -2).div(scale);
-  for (let i = 0; i < SQUARINGS; i++) power = Approx.einsum(`${b}AB,${b}BC->${b}AC`, power, power);
-  const trace = Approx.einsum(`${b}AB,${b}BA->${b}`, power, power).arrange(`${b}->${b}yz`);
+  for (let i = 0; i < SQUARINGS; i++) power = Approx.einsum(`${first},${b}BC->${b}AC`, power, power);
+  const trace = Approx.einsum(`${b}AB,${second}->${b}`, power, power).arrange(`${b}->${b}yz`);
   const root = range(SQUARINGS).reduce((value) => Approx.of(value).root(), trace.root());
   return roundUp(root.mul(scale));
 }
@@ -112,6 +114,11 @@ export class Ellipsoid {
   /** An upper bound on the length of its points, as no eigenvalue passes the Frobenius norm: [..., 1, 1]. */
   radius(): Tensor {
     return Approx.of(this.matrix.norm(-1, -2)).root();
+  }
+
+  /** An upper bound on the squared length of its points: [..., 1, 1]. */
+  top(): Tensor {
+    return topEigenvalue(this.matrix, true);
   }
 
   /** The largest value of each coordinate: [..., k]. */

@@ -15,7 +15,7 @@ import { meanOf } from "../../graph/evaluate.js";
 import type { Node } from "../../graph/ir.js";
 import { Approx } from "../approx.js";
 import { INTERVALS } from "../interval.js";
-import { Ellipsoid, topEigenvalue } from "./ellipsoid.js";
+import { Ellipsoid } from "./ellipsoid.js";
 import { RowMap } from "./map.js";
 import { Deviation, Zonotope } from "./zonotope.js";
 
@@ -39,7 +39,7 @@ export function normRule(
   const set = centred ? centredSet(enclosure) : enclosure;
 
   const a = inverse.mul(x.deviation.extents(y.arrange("id->idz"))).upper();
-  const b = inverse.mul(arrange(topEigenvalue(set.matrix), "iyz", "iy")).upper();
+  const b = inverse.mul(arrange(set.top(), "iyz", "iy")).upper();
   // Past a = 1 the row could reach 0. The square root makes that NaN.
   const growth = Approx.of(a).div(Approx.of(1).sub(a).apply("sqrt").apply("square"));
   const eta = Approx.between(b.mul(-0.5), growth.mul(a).upper());
