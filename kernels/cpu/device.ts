@@ -16,8 +16,7 @@ const SEGMENT_SECONDS = 0.02;
 function chooseMultiplier(choice: string | undefined): Multiplier {
   if (choice === "none") return builtinGemm;
   const blas = loadBlas(choice);
-  if (choice && !blas)
-    throw new UnavailableError(`ZONOCERT_BLAS is ${choice}, which is not a library with cblas_dgemm`);
+  if (choice && !blas) throw new UnavailableError(`ZONOCERT_BLAS is ${choice}, which is not a CBLAS library`);
   return blas ?? builtinGemm;
 }
 
