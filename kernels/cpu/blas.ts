@@ -24,16 +24,20 @@ const [ROW_MAJOR, PLAIN, TRANSPOSED, UPPER] = [101, 111, 112, 121];
 /** On a smaller product, moving the matrices between cores' caches costs more than a second core saves. */
 const THREADED_FLOPS = 5e6;
 
-/** Sets OpenBLAS's threads for a product of this size. Other libraries decide for themselves. */
-function threadControl(library: Library): (flops: number) => void {
+/** Runs a product on one OpenBLAS thread. The setting is the whole process's, so it is put back. */
+function singleThreader(library: Library): (product: () => void) => void {
   try {
-    const [most, set] = [
-      library.func("int openblas_get_num_threads()")(),
-      library.func("void openblas_set_num_threads(int)"),
-    ];
-    return (flops) => set(flops < THREADED_FLOPS ? 1 : most);
+    const get = library.func("int openblas_get_num_threads()");
+    const set = library.func("void openblas_set_num_threads(int)");
+    return (product) => {
+      const threads = get();
+      set(1);
+      product();
+      set(threads);
+    };
   } catch {
-    return () => {};
+    // Other libraries decide for themselves.
+    return (product) => product();
   }
 }
 
@@ -49,11 +53,10 @@ export function loadBlas(path?: string): Multiplier | undefined {
       "void cblas_dgemm(int, int, int, int, int, int, double, void *, int, void *, int, double, void *, int)",
     );
     const dsyrk = library.func("void cblas_dsyrk(int, int, int, int, int, double, void *, int, double, void *, int)");
-    const setThreads = threadControl(library);
-    const multiply: Multiply = ({ m, n, k, matrices: [a, b, c] }, operands, offsets) => {
+    const onOneThread = singleThreader(library);
+    const compute: Multiply = ({ m, n, k, matrices: [a, b, c] }, operands, offsets) => {
       const [left, right, result] = operands.map((values, i) => values.subarray(offsets[i]));
       const [opA, opB] = [a, b].map(({ transposed }) => (transposed ? TRANSPOSED : PLAIN));
-      setThreads(2 * m * n * k);
       // A matrix times its own transpose takes half the work.
       if (
         operands[0] === operands[1] &&
@@ -65,6 +68,10 @@ export function loadBlas(path?: string): Multiplier | undefined {
         dsyrk(ROW_MAJOR, UPPER, opA, n, k, 1, left, a.leading, 0, result, c.leading);
         mirrorUpper(result, n, c.leading);
       } else dgemm(ROW_MAJOR, opA, opB, m, n, k, 1, left, a.leading, right, b.leading, 0, result, c.leading);
+    };
+    const multiply: Multiply = (gemm, operands, offsets) => {
+      if (2 * gemm.m * gemm.n * gemm.k < THREADED_FLOPS) onOneThread(() => compute(gemm, operands, offsets));
+      else compute(gemm, operands, offsets);
     };
     return { name: name.split("/").at(-1) as string, flops: 5e10, multiply };
   });
