@@ -4,7 +4,7 @@ import type { DomainName } from "../domains/index.js";
 import type { Model } from "../model/model.js";
 import type { Job } from "../search/job.js";
 import { type Margins, readLastLayer } from "./claims/claim.js";
-import { Instance } from "./instance.js";
+import { allFinite, Instance, NOT_FINITE } from "./instance.js";
 import { Ladder } from "./ladder.js";
 import { openFindings, subjectOf } from "./subject.js";
 import type { BoundsProperty, BoundsResult, Draft } from "./types.js";
@@ -24,11 +24,12 @@ export async function findBounds(
 
   const instance = await Instance.of(model, subject, { tensor: output }, job);
   const { name, outputShape, root, builder, input } = instance.network;
-  Object.assign(findings, {
-    output: name,
-    shape: outputShape,
-    nominal: [...(await instance.values(instance.around.centre))],
-  });
+  const nominal = await instance.values(instance.around.centre);
+  if (!allFinite([nominal])) {
+    Object.assign(findings, NOT_FINITE);
+    return;
+  }
+  Object.assign(findings, { output: name, shape: outputShape, nominal: [...nominal] });
   // A layer that widens its input, as to a vocabulary, would need a far larger ellipsoid than any before it.
   const margins = (): Margins => (root.width > input.width && readLastLayer(builder, root, (rows) => rows)) || { root };
   const ladder = new Ladder(instance, { key: "bounds", margins }, domain);

@@ -32,6 +32,11 @@ export interface Box {
 
 type Parts = Record<string, Float64Array>;
 
+export const NOT_FINITE = {
+  reason: "numeric",
+  detail: "the model's output is not finite on the unperturbed input",
+} as const;
+
 export const allFinite = (parts: readonly Float64Array[]): boolean =>
   parts.every((part) => part.every(Number.isFinite));
 

@@ -9,7 +9,7 @@ import { bracket } from "../search/radius.js";
 import { chooseQuestion } from "./claims/choose.js";
 import { type Claim, smallest } from "./claims/claim.js";
 import { type Contracts, describeHeads } from "./heads.js";
-import { allFinite, type Instance } from "./instance.js";
+import { allFinite, type Instance, NOT_FINITE } from "./instance.js";
 import { Ladder } from "./ladder.js";
 import { Refuter } from "./refuter.js";
 import { openFindings, subjectOf } from "./subject.js";
@@ -131,7 +131,7 @@ export async function decideRobustness(
   const { instance, nominal, claim } = await chooseQuestion(model, subject, property, job);
   findings.output = instance.network.name;
   if (!claim) {
-    Object.assign(findings, { reason: "numeric", detail: "the model's output is not finite on the unperturbed input" });
+    Object.assign(findings, NOT_FINITE);
     return;
   }
   const margins = claim.at(nominal);

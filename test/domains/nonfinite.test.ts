@@ -73,6 +73,13 @@ it.each(POISONS)("a bound of %f, at any stage, is not certified", async (poison)
   }
 });
 
+it("plain bounds are not certified beside a nominal value that is not finite", async () => {
+  vi.spyOn(openBackend("cpu"), "download").mockImplementationOnce((_, size) => new Float64Array(size).fill(Number.NaN));
+  const property = { kind: "bounds", input: { data: noise(24, 1), shape: [4, 6] }, eps: 1e-4 };
+  const result = await certify({ model: transformer().bytes, backend: "cpu", property });
+  expect(result).toMatchObject({ verdict: "unknown", reason: "numeric" });
+});
+
 it("a device error rejects", async () => {
   vi.spyOn(openBackend("cpu"), "download").mockImplementation(() => {
     throw new Error("device lost");
