@@ -5,7 +5,7 @@ import { cursorParameter, type Loop, parametersOf, printNumber } from "../loop.j
 import { REDUCTIONS } from "../primitives.js";
 import { range, sizeOf } from "../shape.js";
 
-export const WARP = 32;
+const WARP = 32;
 
 export interface CudaKernel {
   /** A hash of the source, so equal loops share one compiled kernel. */

@@ -17,7 +17,7 @@ import { InputError } from "../errors.js";
 import type { Host } from "../onnx/model.js";
 
 /** The most elements in any tensor that a model computes: 2 GiB as float64. */
-export const LARGEST_TENSOR = 2 ** 28;
+const LARGEST_TENSOR = 2 ** 28;
 
 export function checkSize(shape: Shape): number {
   const size = sizeOf(shape);
@@ -28,7 +28,7 @@ export function checkSize(shape: Shape): number {
   return size;
 }
 
-export const layoutOf = ({ shape, stride, offset }: Host): Layout => ({ shape, strides: stride, offset });
+const layoutOf = ({ shape, stride, offset }: Host): Layout => ({ shape, strides: stride, offset });
 
 export function hostOf(values: Values | readonly number[], shape: Shape = [values.length]): Host {
   return ndarray(ArrayBuffer.isView(values) ? values : Float64Array.from(values), [...shape]);

@@ -18,7 +18,7 @@ const SQUARINGS = 3;
 export const batchLabels = ({ shape }: { shape: Shape }, own = 2): string => "pqr".slice(0, shape.length - own);
 
 /** Any estimate of sizes, made positive along one axis. */
-export function asWeights(sizes: Tensor, axis: number): Tensor {
+function asWeights(sizes: Tensor, axis: number): Tensor {
   return sizes.add(sizes.reduce("max", [axis]).mul(LEAST_SHARE)).add(FLOOR);
 }
 

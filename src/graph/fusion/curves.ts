@@ -22,15 +22,11 @@ function asNumber(node: Node, depth: number): Curve | undefined {
   return a && b && combine(node.op, a, b);
 }
 
-/** The curve of an activation that has no layers in it. */
-function bareCurve(node: Node): Curve | undefined {
-  return node.op === "activation" && node.curve !== "relu" && !node.args.up && !node.args.down ? node.curve : undefined;
-}
-
 /** A node that varies, as a function of the earliest node that alone decides it, element by element. */
 export function asCurve(node: Node, depth = 8): { base: Node; curve: Curve } {
-  const own = bareCurve(node);
-  if (own && node.op === "activation") return { base: node.args.x, curve: own };
+  if (node.op === "activation" && node.curve !== "relu" && !node.args.up && !node.args.down) {
+    return { base: node.args.x, curve: node.curve };
+  }
   if ((node.op === "add" || node.op === "mul") && depth > 0) {
     const { base, curve } = asCurve(node.args.a, depth - 1);
     const other = node.args.b.varies ? asCurve(node.args.b, depth - 1) : { base, curve: asNumber(node.args.b, 4) };

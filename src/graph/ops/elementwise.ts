@@ -50,7 +50,7 @@ export function activate(call: Call, x: Value, curve: Curve | "relu", estimate?:
   return symbolic(node, x.shape, x.type, estimate && onHost([x], estimate));
 }
 
-export function divide(call: Call, a: Value, b: Value): Value {
+function divide(call: Call, a: Value, b: Value): Value {
   if (!isFloat(a.type)) {
     if (valuesOf(decided(b)).includes(0)) throw new InputError("an integer is divided by zero");
     return folded([a, b], (x, y) => Math.trunc(x / y)) as Value;
