@@ -7,7 +7,7 @@ import type { Source, Tensor } from "./tensor.js";
 /** Keeps a generated function small enough for V8's optimiser, and its arguments within a CUDA launch's 4 KiB. */
 const LARGEST_LOOP = 300;
 
-/** The sources that one kernel computes: one contraction, or any number of maps and reductions over one shape. */
+/** The sources that one kernel computes: one contraction or join, or any number of maps and reductions over one shape. */
 export interface Group {
   /** The iteration space, without axes of extent 1. */
   readonly shape: Shape;
@@ -20,7 +20,7 @@ export interface Group {
   readonly depth: number;
 }
 
-const squeeze = (shape: Shape): Shape => (shape.includes(1) ? shape.filter((extent) => extent !== 1) : shape);
+export const squeeze = (shape: Shape): Shape => (shape.includes(1) ? shape.filter((extent) => extent !== 1) : shape);
 
 export const isLeaf = (source: Source): boolean => source.args.length === 0;
 
@@ -35,7 +35,7 @@ function iterationOf({ operation, args, shape }: Source): { shape: Shape; reduce
 function readsInStep(user: Source, position: number): boolean {
   const { kind } = user.operation;
   const arg = user.args[position];
-  if (kind === "contract" || (kind === "gather" && position === 0)) return false;
+  if (kind === "contract" || kind === "join" || (kind === "gather" && position === 0)) return false;
   const producer = arg.source.operation.kind;
   return (
     (producer === "map" || producer === "gather") &&

@@ -71,6 +71,10 @@ function adjoints(source: Source, dy: Tensor): Tensor[] {
       if (!operation.positions) throw new Error("a gather has a gradient only at positions known in advance");
       return [scatter(dy, operation.positions(), sizeOf(args[0].shape)).reshape(args[0].shape)];
     }
+    case "join": {
+      let end = 0;
+      return args.map(({ shape: [rows] }) => dy.rows(range(rows).map(() => end++)));
+    }
     default:
       return [];
   }

@@ -67,8 +67,8 @@ function coalesce(group: Group, cursors: readonly Cursor[]): Pick<Loop, "extents
   };
 }
 
-/** The loop for `group`, and the sources whose buffers it takes, in order. */
-export function lowerLoop(group: Group): { loop: Loop; operands: Source[] } {
+/** The loop for `group`, and the sources whose buffers it takes, in order. Results are stored from `offset` on. */
+export function lowerLoop(group: Group, offset = 0): { loop: Loop; operands: Source[] } {
   const operands = new Map<Source, number>();
   const bufferOf = (source: Source): number => {
     if (!operands.has(source)) operands.set(source, operands.size);
@@ -106,7 +106,7 @@ export function lowerLoop(group: Group): { loop: Loop; operands: Source[] } {
   const accumulators: Accumulator[] = [];
   for (const member of group.members) {
     const { operation, args, shape } = member;
-    const layout = { shape, strides: rowMajor(shape), offset: 0 };
+    const layout = { shape, strides: rowMajor(shape), offset };
     if (operation.kind === "reduce") {
       const value = read(args[0]);
       accumulators.push({ op: operation.op, value, buffer: bufferOf(member), cursor: cursorOf(layout, args[0].shape) });

@@ -1,7 +1,7 @@
 // Compiles a lazy expression to a list of kernel launches over a fixed set of buffers, so that its memory is
 // known before anything runs.
 
-import { fuse, type Group, isLeaf } from "./fuse.js";
+import { fuse, type Group, isLeaf, squeeze } from "./fuse.js";
 import { flopsOf, type Gemm, planGemm, splitGemm } from "./gemm.js";
 import { type Loop, lowerLoop, splitLoop } from "./loop.js";
 import { sizeOf } from "./shape.js";
@@ -48,8 +48,22 @@ interface Launch {
   readonly operands: readonly Source[];
 }
 
-function lower(group: Group): Launch {
+/** One copy for each part, into its place. */
+function lowerJoin(group: Group): Launch[] {
+  const [whole] = group.members;
+  let end = 0;
+  return whole.args.map((part) => {
+    const { source: copy } = part.copy();
+    const own = { ...group, shape: squeeze(part.shape), members: [copy], stored: new Set([copy]) };
+    const { loop, operands } = lowerLoop(own, end);
+    end += sizeOf(part.shape);
+    return { group, kernel: { kind: "loop", loop }, operands: operands.map((x) => (x === copy ? whole : x)) };
+  });
+}
+
+function lower(group: Group): Launch | Launch[] {
   const [source] = group.members;
+  if (source.operation.kind === "join") return lowerJoin(group);
   if (source.operation.kind !== "contract") {
     const { loop, operands } = lowerLoop(group);
     return { group, kernel: { kind: "loop", loop }, operands };
@@ -64,7 +78,7 @@ export function* compile<Output extends string>(named: Record<Output, Tensor>): 
   const { results, sources } = yield* deduplicate(names.map((name) => named[name].copy()));
   const launches: Launch[] = [];
   for (const group of yield* fuse(results, sources)) {
-    launches.push(lower(group));
+    launches.push(...[lower(group)].flat());
     yield;
   }
 

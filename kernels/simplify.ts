@@ -24,7 +24,8 @@ export function* deduplicate(outputs: readonly Tensor[]): Task<{ results: Tensor
       case "map":
         return operation.op;
       case "gather":
-        return "gather";
+      case "join":
+        return operation.kind;
       case "reduce":
         return `${operation.op}:${operation.axes}`;
       case "contract":

@@ -24,6 +24,8 @@ export type Operation =
   | { kind: "map"; op: Primitive }
   /** Reads its first argument, a whole buffer, at the positions that its second holds. A gradient needs them on the host. */
   | { kind: "gather"; positions?: () => ArrayLike<number> }
+  /** Its arguments, one after another along the first axis. */
+  | { kind: "join" }
   | { kind: "reduce"; op: Reduction; axes: Shape }
   /** A product that one batched GEMM computes; `labels` name the axes of both arguments and of the result. */
   | { kind: "contract"; labels: readonly [string, string, string] };
@@ -72,6 +74,14 @@ export class Tensor implements Layout, Field<Tensor> {
     const row = new Float32Array(2 * size - 1);
     row[size - 1] = 1;
     return new Tensor(Tensor.data(row).source, [size, size], [-1, 1], size - 1);
+  }
+
+  /** Along the first axis. The other axes broadcast. */
+  static join(parts: readonly Tensor[]): Tensor {
+    if (parts.length === 1) return parts[0];
+    const rest = parts.map(({ shape }): Shape => shape.slice(1)).reduce(broadcastShapes);
+    const args = parts.map((part) => part.expand([part.shape[0], ...rest]));
+    return Tensor.from({ kind: "join" }, args, [parts.reduce((rows, { shape }) => rows + shape[0], 0), ...rest]);
   }
 
   /** The same buffer, read in another way. */

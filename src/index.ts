@@ -6,6 +6,7 @@ export { type BackendReport, type Diagnosis, doctor } from "./doctor.js";
 export type { DomainName } from "./domains/index.js";
 export type { Norm } from "./domains/region.js";
 export { InputError } from "./errors.js";
+export type { ImageLike } from "./model/image.js";
 export { type Inspection, inspect } from "./model/inspect.js";
 export { type LoadOptions, loadModel, type Model, type ModelSource } from "./model/model.js";
 export type { TensorLike } from "./model/tensor.js";

@@ -68,7 +68,7 @@ export function resolveOptions(options: RunOptions): {
   seed: number;
 } {
   const { domain = "auto", precision = "float64", timeout = DEFAULT_TIMEOUT, seed = 0, signal, onProgress } = options;
-  expectOneOf(["auto", "interval", "zonotope"], "domain", domain);
+  expectOneOf(["auto", "interval", "zonotope", "joint"], "domain", domain);
   expectOneOf(["float64"], "precision", precision);
   expectThat(typeof timeout === "number" && timeout > 0, "timeout", "a positive number of seconds", timeout);
   expectThat(Number.isSafeInteger(seed), "seed", "a whole number", seed);

@@ -29,8 +29,9 @@ function abridged(values: readonly (number | null)[]): string {
 }
 
 /** What moves, and how far. */
-function movement({ tokens, positions, norm }: Result, radius: number): string {
+function movement({ tokens, imageShape, positions, norm }: Result, radius: number): string {
   const ball = `at most ${radius} in the ℓ${norm === "inf" ? "∞" : norm} norm`;
+  if (imageShape) return `the ${imageShape[2]} × ${imageShape[1]} image's pixel levels (0 to 255) move by ${ball}`;
   const [first] = positions;
   if (positions.length === 1) {
     const subject = tokens

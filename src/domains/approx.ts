@@ -26,6 +26,9 @@ const isPooledLabel = (label: string): boolean => label !== label.toLowerCase();
 const pooledIn = (labels: string): number[] =>
   range(labels.length).flatMap((i) => (isPooledLabel(labels[i]) ? i - labels.length : []));
 
+const collapsed = (shape: Shape, axes: Shape): Shape =>
+  shape.map((extent, axis) => (axes.includes(axis - shape.length) ? 1 : extent));
+
 const withRank = (x: Tensor, rank: number): Tensor => x.reshape([...range(rank - x.shape.length).fill(1), ...x.shape]);
 
 export class Approx implements Numeric<Approx> {
@@ -71,6 +74,21 @@ export class Approx implements Numeric<Approx> {
       undefined,
       axes.filter((axis) => value.shape.at(axis) !== 1),
       size,
+    );
+  }
+
+  /** Along the first axis, which is not pooled. The parts have one rank. */
+  static join(parts: readonly Approx[]): Approx {
+    if (parts.length === 1) return parts[0];
+    const rank = parts[0].shape.length;
+    const pooled = [...new Set(parts.flatMap((part) => part.pooled))].filter((axis) => axis !== -rank);
+    const joined = (pick: (part: Approx) => Tensor | undefined): Tensor =>
+      Tensor.join(parts.map((part) => (pick(part) ?? Tensor.of(0)).expand(collapsed(part.shape, pooled))));
+    return new Approx(
+      Tensor.join(parts.map(({ value }) => value)),
+      parts.some(({ error }) => error) ? joined((part) => part.errorAlong(pooled)) : undefined,
+      pooled,
+      pooled.length > 0 ? joined((part) => part.sizeAlong(pooled)) : undefined,
     );
   }
 
@@ -197,10 +215,8 @@ export class Approx implements Numeric<Approx> {
 
   /** Applies a move that leaves the pooled axes in place. It is given the shape that it should make of them. */
   private moved(move: (x: Tensor, collapse: (shape: Shape) => Shape) => Tensor, pooled = this.pooled): Approx {
-    const collapse = (axes: Shape) => (shape: Shape) =>
-      shape.map((extent, axis) => (axes.includes(axis - shape.length) ? 1 : extent));
     const [error, size] = [this.error, this.pooled.length > 0 ? this.size : undefined].map(
-      (x) => x && move(x.expand(collapse(this.pooled)(this.shape)), collapse(pooled)),
+      (x) => x && move(x.expand(collapsed(this.shape, this.pooled)), (shape) => collapsed(shape, pooled)),
     );
     return new Approx(
       move(this.value, (shape) => shape),

@@ -5,13 +5,12 @@ import type { Node } from "../graph/ir.js";
 import { Approx } from "./approx.js";
 import { propagateIntervals } from "./interval.js";
 import type { Region } from "./region.js";
-import type { Degree } from "./taylor.js";
+import type { Settings } from "./zonotope/context.js";
 import { type Options, propagateZonotopes } from "./zonotope/index.js";
-import { Zonotope } from "./zonotope/zonotope.js";
 
-export type { Contract } from "./zonotope/attention.js";
+export type { Contract } from "./zonotope/attention/contract.js";
 
-export type DomainName = "interval" | "zonotope";
+export type DomainName = "interval" | "zonotope" | "joint";
 
 /** A set that holds every value of a node on the region. */
 export interface Enclosure {
@@ -23,7 +22,7 @@ export interface Enclosure {
 export interface Method {
   readonly name: string;
   readonly domain: DomainName;
-  readonly bound: (root: Node, region: Region, onContract?: Options["onContract"]) => Task<Enclosure>;
+  readonly bound: (root: Node, region: Region, options: Pick<Options, "room" | "onContract">) => Task<Enclosure>;
 }
 
 function* intervals(root: Node, region: Region): Task<Enclosure> {
@@ -31,17 +30,18 @@ function* intervals(root: Node, region: Region): Task<Enclosure> {
   return { box: () => box, read: (row, weight) => Approx.einsum("id,df->if", box.rows([row]), weight) };
 }
 
-const zonotopes = (name: string, exact: boolean, degree: Degree = 1): Method => ({
+const zonotopes = (name: string, settings: Omit<Settings, "room">): Method => ({
   name,
-  domain: "zonotope",
-  bound: (root, region, onContract) => propagateZonotopes(root, Zonotope.input(region, exact), { degree, onContract }),
+  domain: settings.isJoint ? "joint" : "zonotope",
+  bound: (root, region, options) => propagateZonotopes(root, region, { ...settings, ...options }),
 });
 
 export const METHODS = {
   interval: { name: "interval", domain: "interval", bound: intervals },
-  zonotope: zonotopes("zonotope", true),
-  products: zonotopes("zonotope with products", true, 2),
-  light: zonotopes("zonotope without generators", false),
+  zonotope: zonotopes("zonotope", { isExact: true, isJoint: false, degree: 1 }),
+  products: zonotopes("zonotope with products", { isExact: true, isJoint: false, degree: 2 }),
+  light: zonotopes("zonotope without generators", { isExact: false, isJoint: false, degree: 1 }),
+  joint: zonotopes("joint", { isExact: true, isJoint: true, degree: 2 }),
 } satisfies Record<string, Method>;
 
 /** Generators cost time and memory for each position. From this many, trying without them first pays. */
@@ -58,6 +58,7 @@ export function ladderFor(domain: DomainName | "auto", positions: number): Rung[
     (name) => ({ method: METHODS[name] }),
   );
   const fallback = { ...light, insteadOf: zonotope.method };
+  if (domain === "joint") return [{ method: METHODS.joint }];
   if (domain !== "auto") return domain === "interval" ? [interval] : [zonotope, fallback];
   return positions >= MANY_POSITIONS ? [interval, light, zonotope, products] : [interval, zonotope, fallback, products];
 }

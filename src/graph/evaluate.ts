@@ -77,6 +77,7 @@ export function attend<T extends Numeric<T>>(
   get: (node: Node) => T,
   node: Node<"attention">,
   x: T,
+  memory: T,
 ): { q: T; k: T; v: T; weights: T } {
   const { args, heads, queries } = node;
   const split = (rows: T, role: Role): T => {
@@ -93,7 +94,7 @@ export function attend<T extends Numeric<T>>(
     );
     return sum.reshape([rows.shape[0], heads, args[role].width / heads]);
   };
-  const [q, k, v] = [split(x.rows(queries), "query"), split(x, "key"), split(x, "value")];
+  const [q, k, v] = [split(x.rows(queries), "query"), split(memory, "key"), split(memory, "value")];
   return { q, k, v, weights: arithmetic.softmax(masked(arithmetic.einsum("iha,jha->hij", q, k), args, get)) };
 }
 
@@ -128,7 +129,8 @@ export function evaluationRules<T extends Numeric<T>>(arithmetic: Arithmetic<T>,
     },
     softmax: ({ args }, { get }) => arithmetic.softmax(masked(get(args.x), args, get)),
     attention(node, { get }) {
-      const { v, weights } = attend(arithmetic, get, node, get(node.args.x));
+      const { x, memory = x } = node.args;
+      const { v, weights } = attend(arithmetic, get, node, get(x), get(memory));
       const mixed = arithmetic.einsum("hij,jhb->ihb", weights, v).reshape([node.rows, node.args.value.width]);
       return project(arithmetic, get, mixed, node.args.out);
     },

@@ -51,9 +51,12 @@ export interface Operations {
   /** gain ∘ y / √(mean(y²) + epsilon) in each row, where y is x, less its mean if `centred`. */
   norm: { args: { x: Node; gain?: Node }; centred: boolean; epsilon: number };
   softmax: { args: { x: Node } & Mask };
-  /** Self-attention of the rows `queries` to all rows. The mask has a row for each head and query, in that order. */
+  /**
+   * Attention of the rows `queries` of x to all rows of `memory`, or else of x itself. With a memory, x may be constant.
+   * The mask has a row for each head and query, in that order.
+   */
   attention: {
-    args: { x: Node; out?: Node } & Projection<"query"> & Projection<"key"> & Projection<"value"> & Mask;
+    args: { x: Node; memory?: Node; out?: Node } & Projection<"query"> & Projection<"key"> & Projection<"value"> & Mask;
     heads: number;
     queries: readonly number[];
   };

@@ -1,20 +1,23 @@
 // Lowers an ONNX model, for inputs of known shape, to the graph that the domains walk.
 
-import { type Shape, sameShape } from "../../kernels/shape.js";
+import { type Shape, sameShape, sizeOf } from "../../kernels/shape.js";
 import type { Task } from "../../kernels/task.js";
 import { InputError, messageOf } from "../errors.js";
-import { type Host, isFloat, type OnnxModel, type OnnxNode } from "../onnx/model.js";
+import { allNodes, type Graph, type Host, isFloat, type OnnxModel, type OnnxNode } from "../onnx/model.js";
 import { Builder } from "./builder.js";
 import type { Node } from "./ir.js";
 import { OPERATORS } from "./ops/index.js";
 import { Call, type Operator } from "./ops/operator.js";
-import { known, matrixShape, nodeOf, numbersOf, symbolic, type Value } from "./value.js";
+import { type Normalisation, normalised } from "./pixels.js";
+import { known, matrixShape, nodeOf, numbersOf, reshaped, symbolic, type Value } from "./value.js";
 
 /** A value for each of a model's inputs. */
 export interface Feed {
   readonly values: ReadonlyMap<string, Host>;
   /** The input that is perturbed. If it holds token ids, their word embeddings are. */
   readonly main: string;
+  /** Set if the main input holds an image's pixel levels. It is then one row, and is normalised on its way in. */
+  readonly pixels?: Normalisation;
 }
 
 export interface Lowered {
@@ -34,8 +37,8 @@ const PASSING = new Set(["Identity", "Cast", "Reshape", "Flatten", "Squeeze", "U
 const picksRows = ({ op, attributes }: OnnxNode): boolean => op === "Gather" && !attributes.get("axis");
 
 /** The nodes that pick rows of a table by the input `name`, as it is given. */
-export function directLookups({ nodes }: OnnxModel, name: string): OnnxNode[] {
-  const aliases = new Set([name]);
+export function directLookups(model: OnnxModel, name: string): OnnxNode[] {
+  const [nodes, aliases] = [allNodes(model), new Set([name])];
   for (const { op, inputs, outputs } of nodes) if (PASSING.has(op) && aliases.has(inputs[0])) aliases.add(outputs[0]);
   return nodes.filter((node) => picksRows(node) && aliases.has(node.inputs[1]));
 }
@@ -43,7 +46,10 @@ export function directLookups({ nodes }: OnnxModel, name: string): OnnxNode[] {
 export function* lower(model: OnnxModel, feed: Feed, outputName: string): Task<Lowered> {
   const builder = new Builder();
   const values = new Map<string, Value>();
-  for (const [name, weight] of model.weights) values.set(name, known(weight.values, weight.type));
+  const store = (weights: Graph["weights"]): void => {
+    for (const [name, weight] of weights) values.set(name, known(weight.values, weight.type));
+  };
+  store(model.weights);
   for (const { name, type = "float" } of model.inputs) values.set(name, known(feed.values.get(name) as Host, type));
   const read = (name: string): Value => {
     const value = values.get(name);
@@ -57,8 +63,10 @@ export function* lower(model: OnnxModel, feed: Feed, outputName: string): Task<L
   let readsIds = false;
   const fromIds = new Set<string>();
   if (isFloat(main.type)) {
-    input = builder.input(...matrixShape(main.shape));
-    values.set(feed.main, symbolic(input, main.shape, main.type));
+    const shape = feed.pixels ? [sizeOf(main.shape)] : main.shape;
+    input = builder.input(...matrixShape(shape));
+    const x = reshaped(symbolic(input, shape, main.type), main.shape);
+    values.set(feed.main, feed.pixels ? normalised({ builder }, x, feed.pixels) : x);
   } else fromIds.add(feed.main);
 
   const direct = directLookups(model, feed.main);
@@ -89,16 +97,39 @@ export function* lower(model: OnnxModel, feed: Feed, outputName: string): Task<L
       for (const name of node.outputs) fromIds.add(name);
       readsIds ||= !PASSING.has(node.op) || uses.lastIndexOf(true) > 0;
     }
-    return [(OPERATORS.get(node.op) as Operator).lower(new Call(builder, node, model.opset), ...inputs)].flat();
+    return [
+      (OPERATORS.get(node.op) as Operator).lower(
+        new Call(builder, node, model.opset, (graph) => enter(graph, node)),
+        ...inputs,
+      ),
+    ].flat();
   };
 
-  for (const node of model.nodes) {
+  const step = (node: OnnxNode): void => {
     try {
       for (const [i, result] of run(node).entries()) values.set(node.outputs[i], result);
     } catch (cause) {
       // Shapes that do not fit raise RangeError, and a missing operand TypeError: both are the model's doing.
       throw new InputError(`${node.label}: ${messageOf(cause)}`, { cause });
     }
+  };
+
+  /** A subgraph's own names end with it. */
+  const enter = ({ weights, nodes, outputs }: Graph, owner: OnnxNode): Value[] => {
+    const own = [...weights.keys(), ...nodes.flatMap((node) => node.outputs)].filter(Boolean);
+    const taken = own.find((name) => values.has(name));
+    if (taken) throw new InputError(`its subgraph defines "${taken}" a second time`);
+    store(weights);
+    for (const node of nodes) step(node);
+    const results = outputs.map(({ name }) => read(name));
+    const derived = owner.outputs.filter((_, i) => fromIds.has(outputs[i]?.name));
+    for (const name of own) for (const names of [values, fromIds]) names.delete(name);
+    for (const name of derived) fromIds.add(name);
+    return results;
+  };
+
+  for (const node of model.nodes) {
+    step(node);
     yield;
   }
   if (!input) throw new InputError(`no Gather looks up word embeddings by the input "${feed.main}"`);

@@ -3,7 +3,7 @@
 import type { Task } from "../../kernels/task.js";
 import { InputError } from "../errors.js";
 import type { Builder } from "./builder.js";
-import { fuseJoin } from "./fusion/affine.js";
+import { fuseInputMove, fuseJoin } from "./fusion/affine.js";
 import { fuseAttention, fuseOutputProjection } from "./fusion/attention.js";
 import { fuseCurve, fuseMlp } from "./fusion/curves.js";
 import { checkVisible, fuseMask } from "./fusion/mask.js";
@@ -37,7 +37,7 @@ export function* optimise(root: Node, builder: Builder): Task<Node> {
     fuseAttention,
     fuseOutputProjection,
   ]);
-  const sliced = sliceRows(yield* builder.rewrite(blocks, [fuseMlp]), builder);
+  const sliced = sliceRows(yield* builder.rewrite(blocks, [fuseInputMove, fuseMlp]), builder);
   for (const node of nodesOf(sliced)) {
     check(node);
     yield;

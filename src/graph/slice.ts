@@ -10,7 +10,7 @@ type Rows = readonly number[];
 const maskRows = ({ heads, rows }: Node<"attention">, kept: Rows): number[] =>
   range(heads).flatMap((head) => kept.map((row) => head * rows + row));
 
-/** The rows of an operand, which varies, that go into the rows `kept` of `node`. */
+/** The rows of an operand that go into the rows `kept` of `node`. */
 function needed(node: Node, operand: Node, kept: Rows): Iterable<number> {
   switch (node.op) {
     case "take": {
@@ -24,11 +24,11 @@ function needed(node: Node, operand: Node, kept: Rows): Iterable<number> {
     case "matmul":
       return range(operand.rows);
     case "attention": {
+      const { x, memory = x } = node.args;
+      const queries = operand === x ? kept.map((row) => node.queries[row]) : [];
       const [sees, rows] = [visibility(node.args.bias), maskRows(node, kept)];
-      return [
-        ...kept.map((row) => node.queries[row]),
-        ...range(operand.rows).filter((key) => !sees || rows.some((row) => sees(row, key))),
-      ];
+      const keys = range(operand === memory ? memory.rows : 0);
+      return [...queries, ...keys.filter((key) => !sees || rows.some((row) => sees(row, key)))];
     }
     default:
       return kept;
@@ -49,10 +49,10 @@ function rowsNeeded(root: Node, rows: Rows): Map<Node, Rows> {
   return new Map(nodes.map((node) => [node, keptRows(node)]));
 }
 
-/** The last row of the input that row `row` of `root` may depend on. */
-export function lastRowRead(root: Node, row: number): number {
-  const [[, rows]] = rowsNeeded(root, [row]);
-  return rows[rows.length - 1];
+/** The last row of any node that `counts` which row `row` of `root` may depend on; NaN if none counts. */
+export function lastRowRead(root: Node, row: number, counts: (node: Node) => boolean): number {
+  const lasts = [...rowsNeeded(root, [row])].flatMap(([node, rows]) => (counts(node) ? rows.slice(-1) : []));
+  return lasts.length > 0 ? Math.max(...lasts) : Number.NaN;
 }
 
 export function sliceRows(root: Node, builder: Builder): Node {
@@ -86,15 +86,23 @@ export function sliceRows(root: Node, builder: Builder): Node {
       case "matmul":
         return builder.withOperands(node, (operand) => sliced.get(operand)?.node ?? operand);
       case "attention": {
-        const { x, scale, bias } = node.args;
-        const keys = [...new Set(needed(node, x, kept))].sort((a, b) => a - b);
+        const { x, memory, scale, bias } = node.args;
+        const [own, keys] = [x, memory ?? x].map((part) =>
+          [...new Set(needed(node, part, kept))].sort((a, b) => a - b),
+        );
         const [maskScale, maskBias] = [scale, bias].map((part) => only(part, maskRows(node, kept), keys));
         const byToken = Object.entries<Node | undefined>(node.args)
           .filter(([name]) => /(Bias|Scale)$/.test(name))
           .map(([name, part]) => [name, only(part, name.startsWith("query") ? kept : keys)]);
-        const queries = kept.map((row) => keys.indexOf(node.queries[row]));
+        const queries = kept.map((row) => own.indexOf(node.queries[row]));
         return remade(
-          { x: only(x, keys), ...Object.fromEntries(byToken), scale: maskScale, bias: maskBias },
+          {
+            x: only(x, own),
+            memory: only(memory, keys),
+            ...Object.fromEntries(byToken),
+            scale: maskScale,
+            bias: maskBias,
+          },
           { queries },
         );
       }

@@ -2,7 +2,7 @@
 
 import { broadcastShapes, type Shape, sameShape, sizeOf } from "../../kernels/shape.js";
 import { InputError } from "../errors.js";
-import type { ElementType, Host } from "../onnx/model.js";
+import { type ElementType, type Host, isFloat } from "../onnx/model.js";
 import type { Builder } from "./builder.js";
 import { expand, reshape, slice, tabulate, valuesOf } from "./host.js";
 import type { Node } from "./ir.js";
@@ -16,9 +16,15 @@ export interface Value {
   readonly symbol?: { readonly node: Node; readonly index: Host };
   /** Set on the result of IsNaN, which has no elements of its own. */
   readonly isNaNOf?: Value;
+  /** Set where NaN stands for integers that the runtime leaves undefined. T5 casts log 0, then selects it away. */
+  readonly hasUndefined?: boolean;
 }
 
 export const known = (host: Host, type: ElementType): Value => ({ type, shape: host.shape, host });
+
+export function computed(host: Host, type: ElementType): Value {
+  return { ...known(host, type), hasUndefined: !isFloat(type) && host.data.some(Number.isNaN) };
+}
 
 export function symbolic(node: Node, shape: Shape, type: ElementType, host?: Host): Value {
   const index = tabulate([node.rows, node.width], (i) => i);
@@ -40,8 +46,9 @@ export function move(value: Value, rearrange: (host: Host) => Host): Value {
 
 export const reshaped = (value: Value, shape: Shape): Value => move(value, (host) => reshape(host, shape));
 
-export function nodeOf(builder: Builder, { shape, host, symbol }: Value): Node {
-  if (!symbol) return builder.constant(reshape(host as Host, matrixShape(shape)));
+export function nodeOf(builder: Builder, value: Value): Node {
+  const { shape, symbol } = value;
+  if (!symbol) return builder.constant(reshape(decided(value), matrixShape(shape)));
   return builder.take(symbol.node, Int32Array.from(valuesOf(symbol.index)), matrixShape(shape)[1]);
 }
 
@@ -66,10 +73,14 @@ export const commonShape = (values: readonly Value[]): Shape =>
 
 /** The elements that the model's own arithmetic would see, for an index, a shape or a comparison. */
 export function decided(value: Value): Host {
+  if (value.hasUndefined) throw new InputError("an integer comes from a cast of an infinity, which is undefined");
   if (value.host) return value.host;
   const source = varies(value) ? "the perturbed input" : "a layer's output";
   throw new InputError(`an operand depends on ${source}, where only a constant is supported`);
 }
+
+/** The same, for a function that gives NaN wherever its result depends on an element that is NaN. */
+export const partlyDecided = (value: Value): Host => decided({ ...value, hasUndefined: false });
 
 /** The exact elements. */
 export function stored(value: Value): Host {
@@ -80,9 +91,9 @@ export function stored(value: Value): Host {
 /** The result of integer arithmetic, within the range in which no integer type of its kind wraps around. */
 export function integers(host: Host, type: ElementType): Value {
   const [least, greatest] = type === "int" ? [-(2 ** 31), 2 ** 31 - 1] : [0, 127];
-  const outside = valuesOf(host).find((value: number) => !(value >= least && value <= greatest));
+  const outside = valuesOf(host).find((value: number) => value < least || value > greatest);
   if (outside !== undefined) throw new InputError(`the integer result ${outside} may overflow its type`);
-  return known(host, type);
+  return computed(host, type);
 }
 
 export const numbersOf = (value: Value): number[] => [...valuesOf(decided(value))];

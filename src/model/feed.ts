@@ -5,7 +5,7 @@ import { InputError } from "../errors.js";
 import { hostOf, reshape, tabulate } from "../graph/host.js";
 import type { Feed } from "../graph/lower.js";
 import type { Host, Port } from "../onnx/model.js";
-import { type Model, maxTokensOf } from "./model.js";
+import { type Model, maxTokensOf, portFor, specialIds } from "./model.js";
 import type { Role } from "./roles.js";
 
 /** Stands in where a model states no limit of its own. */
@@ -23,6 +23,9 @@ export interface Sequence {
   readonly hidden: readonly boolean[];
   /** Token types, where they are not 0. */
   readonly types?: readonly number[];
+  /** What a decoder has produced, after its start token. */
+  readonly decoded?: readonly number[];
+  readonly pixels?: Feed["pixels"];
 }
 
 export function mainPort({ roles }: Model): Port & { takesIds: boolean } {
@@ -51,7 +54,7 @@ function sequenceShape(port: Port, length: number): Shape {
 /** `given` replaces the default for any input but the main one. `conventions` has an entry for each other mask. */
 export function feedOf(
   model: Model,
-  { main, hidden, types }: Sequence,
+  { main, hidden, types, decoded = [], pixels }: Sequence,
   given: ReadonlyMap<string, Host>,
   conventions: ReadonlyMap<Port, Convention>,
 ): Feed {
@@ -60,6 +63,7 @@ export function feedOf(
   const stray = [...given.keys()].find((name) => !others.some(([port]) => port.name === name));
   if (stray !== undefined)
     throw new InputError(`"${stray}" is not one of the model's other inputs, [${others.map(([port]) => port.name)}]`);
+  const decoderLength = given.get(portFor(model, "decoder ids")?.name ?? "")?.size ?? decoded.length + 1;
   for (const [port, role] of others) {
     const [own, convention] = [given.get(port.name), conventions.get(port)];
     const defaults: Partial<Record<Role, (at: number) => number>> = {
@@ -70,11 +74,26 @@ export function feedOf(
     const entry = defaults[role];
     if (own) values.set(port.name, fitted(port, own));
     else if (role === "cache") values.set(port.name, emptyCache(port));
+    else if (role === "cache switch")
+      values.set(
+        port.name,
+        tabulate(port.shape?.map(() => 1) ?? [1], () => 0),
+      );
+    else if (role === "decoder ids") values.set(port.name, sequenceFor(port, [startOf(model), ...decoded]));
+    else if (role === "decoder mask") values.set(port.name, sequenceFor(port, range(decoderLength).fill(1)));
     else if (entry) values.set(port.name, tabulate(sequenceShape(port, hidden.length), entry));
     else
       throw new InputError(`it is not clear what to feed the model's input "${port.name}"; give its value with feed`);
   }
-  return { main: mainPort(model).name, values };
+  return { main: mainPort(model).name, values, pixels };
+}
+
+const sequenceFor = (port: Port, values: readonly number[]): Host => hostOf(values, sequenceShape(port, values.length));
+
+function startOf({ files }: Model): number {
+  const [start] = specialIds(files, "decoder_start");
+  if (start !== undefined) return start;
+  throw new InputError("config.json has no decoder_start_token_id; add it, or give decoder_input_ids with feed");
 }
 
 /** A batch of one, with no earlier tokens. */
@@ -95,7 +114,7 @@ function fitted(port: Port, tensor: Host): Host {
   return reshape(tensor, shape);
 }
 
-export const hasMask = ({ roles }: Model): boolean => [...roles.values()].includes("mask");
+export const hasMask = (model: Model): boolean => portFor(model, "mask") !== undefined;
 
 export function padIdOf({ tokenizer, files }: Model): number | undefined {
   const configured = files.config.pad_token_id;
@@ -121,7 +140,7 @@ export function sequenceOfIds(model: Model, ids: readonly number[], hidden: read
   }
   const all = [...ids, ...padding.fill(padIdOf(model) ?? 0)];
   return {
-    main: hostOf(all, sequenceShape(port, all.length)),
+    main: sequenceFor(port, all),
     hidden: all.map((_, at) => hidden[at] ?? at >= ids.length),
   };
 }
@@ -142,7 +161,10 @@ export function trialSequence(model: Model): Sequence {
         0,
         declared.findIndex((name) => /batch/i.test(`${name}`)),
       );
-  const shape = declared.map((extent, axis) => (typeof extent === "number" ? extent : isBatch(axis) ? 1 : length));
+  const { num_channels: channels, image_size: side } = model.files.config;
+  const extentOf = (name: string): number =>
+    (/channel/i.test(name) ? Number(channels ?? 3) : /height|width/i.test(name) && Number(side)) || length;
+  const shape = declared.map((own, axis) => (typeof own === "number" ? own : isBatch(axis) ? 1 : extentOf(own)));
   const values = tabulate(shape, (i) => FIRST_TRIAL_ID + i);
   return takesIds ? sequenceOfIds(model, [...values.data]) : sequenceOfTensor(model, values);
 }

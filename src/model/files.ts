@@ -33,23 +33,42 @@ export function exportCommand(model: string, task = "text-classification"): stri
   return `optimum-cli export onnx -m ${word(model)} --task ${word(task)} ${word(`${basename(resolve(model))}-onnx`)}`;
 }
 
-async function modelFileIn(folder: string): Promise<string> {
-  const found: string[] = [];
-  for (const place of [folder, join(folder, "onnx")]) {
-    const names: string[] = await readdir(place).catch(() => []);
-    if (names.includes("model.onnx")) return join(place, "model.onnx");
-    found.push(...names.filter((name) => /\.onnx$/i.test(name)).map((name) => join(place, name)));
-  }
-  if (found.length === 1) return found[0];
-  if (found.length > 1) throw new InputError(`${folder} holds several models; name one of ${found.join(", ")}`);
-  throw new InputError(`${folder} holds no .onnx file; export one with: ${exportCommand(folder)}`);
+/** The files that make up a model, in order of preference. A decoder with a cache alone cannot take a first step. */
+const LAYOUTS = [
+  ["model.onnx"],
+  ["encoder_model.onnx", "decoder_model.onnx"],
+  ["encoder_model.onnx", "decoder_model_merged.onnx"],
+  ["decoder_model.onnx"],
+  ["decoder_model_merged.onnx"],
+];
+
+/** Among a folder's ONNX files, its one model, or an encoder and its decoder; nothing if that is unclear. */
+export function chooseModel(names: readonly string[]): readonly string[] | undefined {
+  const layouts = ["", "onnx/"].flatMap((place) => LAYOUTS.map((files) => files.map((file) => place + file)));
+  return (
+    layouts.find((files) => files.every((file) => names.includes(file))) ?? (names.length === 1 ? names : undefined)
+  );
 }
 
-/** The ONNX file that `source` names, and the folders in which to look for its tokenizer and configuration. */
-export async function locateModel(source: string): Promise<{ path: string; folders: string[] }> {
+async function modelFilesIn(folder: string): Promise<string[]> {
+  const found: string[] = [];
+  for (const place of ["", "onnx/"]) {
+    const names: string[] = await readdir(join(folder, place)).catch(() => []);
+    found.push(...names.filter((name) => /\.onnx$/i.test(name)).map((name) => place + name));
+  }
+  if (found.length === 0)
+    throw new InputError(`${folder} holds no .onnx file; export one with: ${exportCommand(folder)}`);
+  const chosen = chooseModel(found);
+  const paths = (chosen ?? found).map((name) => join(folder, name));
+  if (!chosen) throw new InputError(`${folder} holds several models; name one of ${paths.join(", ")}`);
+  return paths;
+}
+
+/** The ONNX files that `source` names, and the folders in which to look for its tokenizer and configuration. */
+export async function locateModel(source: string): Promise<{ paths: string[]; folders: string[] }> {
   const entry = await stat(source).catch(() => undefined);
   if (!entry) throw new InputError(`there is no model file or folder at ${JSON.stringify(source)}`);
-  const path = entry.isDirectory() ? await modelFileIn(source) : source;
-  const folder = resolve(dirname(path));
-  return { path, folders: basename(folder) === "onnx" ? [folder, dirname(folder)] : [folder] };
+  const paths = entry.isDirectory() ? await modelFilesIn(source) : [source];
+  const folder = resolve(dirname(paths[0]));
+  return { paths, folders: basename(folder) === "onnx" ? [folder, dirname(folder)] : [folder] };
 }

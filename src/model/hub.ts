@@ -11,7 +11,7 @@ import { cacheRoot } from "../../kernels/cache.js";
 import { InputError, messageOf } from "../errors.js";
 import { externalLocations } from "../onnx/read.js";
 import type { Progress } from "../search/job.js";
-import { exportCommand, readBytes, readJson } from "./files.js";
+import { chooseModel, exportCommand, readBytes, readJson } from "./files.js";
 
 export interface FetchOptions {
   /** Rejects the call with the signal's reason. */
@@ -30,7 +30,13 @@ const PART = "\\w[\\w.-]*";
 const SOURCE = new RegExp(`^hf:(${PART}/${PART})((?:/${PART})+\\.onnx)?$`);
 const SAFE_PATH = new RegExp(`^${PART}(/${PART})*$`);
 
-const COMPANIONS = ["config.json", "tokenizer.json", "tokenizer_config.json"];
+const COMPANIONS = [
+  "config.json",
+  "tokenizer.json",
+  "tokenizer_config.json",
+  "preprocessor_config.json",
+  "generation_config.json",
+];
 const SCRATCH = ".partial-";
 /** A scratch folder this old belongs to a process that was killed. */
 const ABANDONED_MILLISECONDS = 24 * 3600 * 1000;
@@ -56,22 +62,21 @@ async function get(path: string, signal?: AbortSignal): Promise<Response> {
   );
 }
 
-/** The model's file, then its companions. */
+/** The model's files, then its companions. */
 function chooseFiles(repository: string, { siblings, pipeline_tag }: Listing, wanted?: string): string[] {
   const names = siblings.map(({ rfilename }) => rfilename).filter((name) => SAFE_PATH.test(name));
   const models = names.filter((name) => name.endsWith(".onnx"));
   if (models.length === 0)
     throw new InputError(`${repository} has no ONNX file; export one with: ${exportCommand(repository, pipeline_tag)}`);
-  const usual = ["model.onnx", "onnx/model.onnx", ...(models.length === 1 ? models : [])];
-  const model = (wanted ? [wanted] : usual).find((name) => models.includes(name));
-  if (!model)
+  const chosen = wanted ? [wanted] : chooseModel(models);
+  if (!chosen || !models.includes(chosen[0]))
     throw new InputError(
       `name one of the ONNX files of ${repository}, as in hf:${repository}/${models[0]}; it has ${models.join(", ")}`,
     );
   const companions = COMPANIONS.flatMap(
-    (name) => [posix.join(posix.dirname(model), name), name].find((path) => names.includes(path)) ?? [],
+    (name) => [posix.join(posix.dirname(chosen[0]), name), name].find((path) => names.includes(path)) ?? [],
   );
-  return [model, ...companions];
+  return [...chosen, ...companions];
 }
 
 async function download(path: string, target: string, { signal, onProgress }: FetchOptions): Promise<void> {
@@ -91,21 +96,22 @@ async function download(path: string, target: string, { signal, onProgress }: Fe
 /** Each file is parsed as it arrives, so an error page is never cached. The model names its own external data. */
 async function downloadAll(
   base: string,
-  [model, ...companions]: readonly string[],
+  files: readonly string[],
   folder: string,
   options: FetchOptions,
 ): Promise<void> {
-  const local = join(folder, basename(model));
-  await download(`${base}/${model}`, local, options);
-  for (const location of externalLocations(await readBytes(local), model)) {
-    if (!SAFE_PATH.test(location))
-      throw new InputError(`${model} names the external data ${JSON.stringify(location)}, outside its folder`);
-    await mkdir(dirname(join(folder, location)), { recursive: true });
-    await download(`${base}/${posix.join(posix.dirname(model), location)}`, join(folder, location), options);
+  const locations = new Set<string>();
+  for (const name of files) {
+    const local = join(folder, basename(name));
+    await download(`${base}/${name}`, local, options);
+    if (name.endsWith(".json")) await readJson([folder], basename(name));
+    else for (const location of externalLocations(await readBytes(local), name)) locations.add(location);
   }
-  for (const name of companions) {
-    await download(`${base}/${name}`, join(folder, basename(name)), options);
-    await readJson([folder], basename(name));
+  for (const location of locations) {
+    if (!SAFE_PATH.test(location))
+      throw new InputError(`${files[0]} names the external data ${JSON.stringify(location)}, outside its folder`);
+    await mkdir(dirname(join(folder, location)), { recursive: true });
+    await download(`${base}/${posix.join(posix.dirname(files[0]), location)}`, join(folder, location), options);
   }
 }
 

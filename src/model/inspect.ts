@@ -3,7 +3,7 @@
 import { InputError } from "../errors.js";
 import { nodesOf } from "../graph/ir.js";
 import { unsupportedIn } from "../graph/ops/index.js";
-import type { Port } from "../onnx/model.js";
+import { allNodes, type Port } from "../onnx/model.js";
 import { trialSequence } from "./feed.js";
 import { completeFeed } from "./mask.js";
 import { type LoadOptions, labelsOf, Model, type ModelSource, maxTokensOf, readModel } from "./model.js";
@@ -44,7 +44,7 @@ async function fusedOperations(model: Model): Promise<string[]> {
 
 export async function inspect(source: ModelSource | Model, options?: LoadOptions): Promise<Inspection> {
   const files = source instanceof Model ? source.files : await readModel(source, options);
-  const { opset, weights, inputs, outputs, nodes } = files.onnx;
+  const { opset, weights, inputs, outputs } = files.onnx;
   const problems = unsupportedIn(files.onnx);
   let model: Model | undefined;
   let fused: Record<string, number> | undefined;
@@ -62,7 +62,7 @@ export async function inspect(source: ModelSource | Model, options?: LoadOptions
     parameters: [...weights.values()].reduce((count, { values }) => count + values.size, 0),
     inputs: inputs.map((port) => ({ ...port, role: model?.roles.get(port) })),
     outputs,
-    operators: tally(nodes.map(({ op }) => op)),
+    operators: tally(allNodes(files.onnx).map(({ op }) => op)),
     fused,
     hasTokenizer: files.tokenizerJson !== undefined,
     maxTokens: maxTokensOf(files),

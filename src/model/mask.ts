@@ -10,7 +10,7 @@ import { InputError } from "../errors.js";
 import { evaluate } from "../graph/evaluate.js";
 import { nodesOf } from "../graph/ir.js";
 import type { Feed } from "../graph/lower.js";
-import { type Host, isFloat, type Port } from "../onnx/model.js";
+import { allNodes, type Host, isFloat, type Port } from "../onnx/model.js";
 import { lengthOf, rowOf } from "../search/balls.js";
 import { normal } from "../search/random.js";
 import { type Convention, feedOf, type Sequence, trialSequence } from "./feed.js";
@@ -38,7 +38,7 @@ async function hides(model: Model, feed: Feed, position: number): Promise<boolea
 }
 
 async function conventionOf(model: Model, port: Port): Promise<Convention> {
-  const isRead = model.files.onnx.nodes.some(({ inputs }) => inputs.includes(port.name));
+  const isRead = allNodes(model.files.onnx).some(({ inputs }) => inputs.includes(port.name));
   if (!isRead || (port.name === "attention_mask" && port.type === "int")) return KEEP_ONES;
   const trial = trialSequence(model);
   const position = Math.max(0, trial.hidden.length - 2);

@@ -4,6 +4,7 @@ import { basename, dirname } from "node:path";
 import { fileURLToPath } from "node:url";
 import { InputError } from "../errors.js";
 import { unsupportedIn } from "../graph/ops/index.js";
+import { encoderDecoder } from "../onnx/compose.js";
 import type { OnnxModel, Port } from "../onnx/model.js";
 import { readOnnx } from "../onnx/read.js";
 import { ProgramCache } from "../search/job.js";
@@ -27,6 +28,8 @@ export interface ModelFiles {
   readonly config: Json;
   readonly tokenizerJson?: Json;
   readonly tokenizerConfig: Json;
+  readonly generationConfig: Json;
+  readonly preprocessorConfig?: Json;
 }
 
 export async function readModel(given: ModelSource, options: LoadOptions = {}): Promise<ModelFiles> {
@@ -37,8 +40,10 @@ export async function readModel(given: ModelSource, options: LoadOptions = {}): 
   if (source instanceof Uint8Array || source instanceof ArrayBuffer)
     onnx = await readOnnx(Buffer.from(source as Uint8Array));
   else if (typeof source === "string" || source instanceof URL) {
-    const { path, folders } = await locateModel(source instanceof URL ? fileURLToPath(source) : source);
-    onnx = await readOnnx(await readBytes(path), path);
+    const { paths, folders } = await locateModel(source instanceof URL ? fileURLToPath(source) : source);
+    const parts: OnnxModel[] = [];
+    for (const path of paths) parts.push(await readOnnx(await readBytes(path), path));
+    onnx = parts.reduce(encoderDecoder);
     own = folders;
   } else throw new InputError("a model is a path, the bytes of an ONNX file, or the result of loadModel()");
 
@@ -50,6 +55,8 @@ export async function readModel(given: ModelSource, options: LoadOptions = {}): 
     config: (await readJson([...own, ...folders], "config.json")) ?? {},
     tokenizerJson: await readJson(folders, isFile ? basename(tokenizer) : "tokenizer.json"),
     tokenizerConfig: (await readJson(folders, "tokenizer_config.json")) ?? {},
+    generationConfig: (await readJson([...own, ...folders], "generation_config.json")) ?? {},
+    preprocessorConfig: await readJson(own, "preprocessor_config.json"),
   };
 }
 
@@ -65,9 +72,19 @@ export const labelsOf = ({ config }: ModelFiles): Readonly<Record<number, string
   ...(config.id2label as object),
 });
 
-/** Whether row i of its output scores token i + 1. */
-export function isGenerative({ files, roles }: Model): boolean {
-  return /LMHeadModel|ForCausalLM/.test(`${files.config.architectures}`) || [...roles.values()].includes("cache");
+/** A special token's ids, such as those of `eos`. */
+export function specialIds({ generationConfig, config }: ModelFiles, token: string): number[] {
+  const key = `${token}_token_id`;
+  return [generationConfig[key] ?? config[key]].flat().filter(Number.isInteger) as number[];
+}
+
+export const portFor = ({ roles }: Model, role: Role): Port | undefined =>
+  [...roles].find(([, own]) => own === role)?.[0];
+
+/** Whether row i of its output scores token i + 1, of its input or else of its decoder's. */
+export function isGenerative(model: Model): boolean {
+  const isNamed = /LMHeadModel|ForCausalLM/.test(`${model.files.config.architectures}`);
+  return isNamed || (portFor(model, "cache") ?? portFor(model, "decoder ids")) !== undefined;
 }
 
 export class Model {

@@ -69,7 +69,7 @@ export async function networkOf(model: Model, feed: Feed, view: View = {}, signa
   };
   // Most graphs see the ids only through their embeddings, and so serve every text of the same length.
   const inputs = [...feed.values].map(([name, host]) => `${host.shape}:${name === feed.main ? "" : valuesOf(host)}`);
-  const shapeKey = JSON.stringify([view, inputs]);
+  const shapeKey = JSON.stringify([view, inputs, feed.pixels]);
   const shared = await recent.obtain(shapeKey, make);
   if (!shared.readsIds) return { ...shared, key: shapeKey };
   const key = `${shapeKey}${valuesOf(feed.values.get(feed.main) as Host)}`;

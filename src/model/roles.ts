@@ -4,11 +4,24 @@ import { InputError } from "../errors.js";
 import { directLookups } from "../graph/lower.js";
 import { isFloat, isInteger, type OnnxModel, type Port } from "../onnx/model.js";
 
-export type Role = "token ids" | "tensor" | "mask" | "token types" | "positions" | "cache" | "unknown";
+export type Role =
+  | "token ids"
+  | "tensor"
+  | "mask"
+  | "token types"
+  | "positions"
+  | "cache"
+  | "cache switch"
+  | "decoder ids"
+  | "decoder mask"
+  | "unknown";
 
 const BY_NAME: readonly [RegExp, Role][] = [
   [/^past/i, "cache"],
-  [/cache/i, "unknown"],
+  [/^use_cache_branch$/, "cache switch"],
+  [/^decoder_input_ids$/, "decoder ids"],
+  [/^decoder_attention_mask$/, "decoder mask"],
+  [/cache|^decoder_/i, "unknown"],
   [/global.*mask/i, "unknown"],
   [/mask/i, "mask"],
   [/type|segment/i, "token types"],

@@ -14,8 +14,8 @@ export interface StoredTensor {
   readonly values: Host;
 }
 
-/** `undefined` stands for a kind that no supported operator takes, such as a subgraph. */
-export type Attribute = number | string | number[] | StoredTensor | undefined;
+/** `undefined` stands for a kind that no supported operator takes. */
+export type Attribute = number | string | number[] | StoredTensor | Graph | undefined;
 
 export interface OnnxNode {
   /** How messages refer to it. */
@@ -35,13 +35,24 @@ export interface Port {
   readonly shape: readonly (number | string)[] | undefined;
 }
 
-export interface OnnxModel {
-  readonly opset: number;
+/** A subgraph reads the tensors of the graphs around it by name. */
+export interface Graph {
   readonly inputs: readonly Port[];
   readonly outputs: readonly Port[];
   readonly weights: ReadonlyMap<string, StoredTensor>;
   readonly nodes: readonly OnnxNode[];
 }
+
+export interface OnnxModel extends Graph {
+  readonly opset: number;
+}
+
+export const isGraph = (attribute: Attribute): attribute is Graph =>
+  typeof attribute === "object" && "nodes" in attribute;
+
+/** With those of its subgraphs. */
+export const allNodes = ({ nodes }: Graph): OnnxNode[] =>
+  nodes.flatMap((node) => [node, ...[...node.attributes.values()].filter(isGraph).flatMap(allNodes)]);
 
 export const isFloat = (type: ElementType | undefined): boolean => type === "float" || type === "double";
 

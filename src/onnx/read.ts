@@ -5,7 +5,7 @@ import type { onnx } from "onnx-proto";
 import schema from "onnx-proto";
 import { InputError } from "../errors.js";
 import { readExternal } from "./external.js";
-import type { Attribute, OnnxModel, OnnxNode, Port, StoredTensor } from "./model.js";
+import type { Attribute, Graph, OnnxModel, OnnxNode, Port, StoredTensor } from "./model.js";
 import { decodeTensor, FORMATS } from "./tensors.js";
 
 const { ModelProto, AttributeProto, TensorProto } = schema.onnx;
@@ -27,8 +27,6 @@ function decodeModel(bytes: Uint8Array, name: string): { graph: onnx.IGraphProto
   }
   const opset = model.opsetImport.find(({ domain }) => isStandard(domain));
   if (!model.graph?.output?.length || !opset) throw new InputError(problem);
-  if (model.graph.sparseInitializer?.length)
-    throw new InputError(`${name} has sparse weights, which are not supported`);
   return { graph: model.graph, opset: Number(opset.version) };
 }
 
@@ -53,7 +51,7 @@ function readAttribute(
   label: string,
   path: string | undefined,
 ): Attribute | Promise<Attribute> {
-  const { FLOAT, INT, STRING, TENSOR, FLOATS, INTS } = AttributeProto.AttributeType;
+  const { FLOAT, INT, STRING, TENSOR, GRAPH, FLOATS, INTS } = AttributeProto.AttributeType;
   switch (proto.type) {
     case FLOAT:
       return Number(proto.f);
@@ -63,6 +61,8 @@ function readAttribute(
       return Buffer.from(proto.s ?? []).toString();
     case TENSOR:
       return readTensor(proto.t ?? {}, label, path);
+    case GRAPH:
+      return readGraph(proto.g ?? {}, path);
     case FLOATS:
       return proto.floats ?? [];
     case INTS:
@@ -72,21 +72,20 @@ function readAttribute(
   }
 }
 
+function tensorsIn({ initializer, node }: onnx.IGraphProto): onnx.ITensorProto[] {
+  const attributes = (node ?? []).flatMap(({ attribute }) => attribute ?? []);
+  return [...(initializer ?? []), ...attributes.flatMap(({ t, g }) => t ?? tensorsIn(g ?? {}))];
+}
+
 /** The files that a model's tensors are stored in. `name` is for messages. */
-export function externalLocations(bytes: Uint8Array, name: string): Set<string> {
-  const { initializer, node } = decodeModel(bytes, name).graph;
-  const tensors = [
-    ...(initializer ?? []),
-    ...(node ?? []).flatMap(({ attribute }) => attribute?.flatMap(({ t }) => t ?? []) ?? []),
-  ];
-  return new Set(
-    tensors.flatMap(({ externalData }) => externalData?.find(({ key }) => key === "location")?.value ?? []),
+export function externalLocations(bytes: Uint8Array, name: string): string[] {
+  return tensorsIn(decodeModel(bytes, name).graph).flatMap(
+    ({ externalData }) => externalData?.find(({ key }) => key === "location")?.value ?? [],
   );
 }
 
-/** `path` is where the bytes came from, if from a file. */
-export async function readOnnx(bytes: Uint8Array, path?: string): Promise<OnnxModel> {
-  const { graph, opset } = decodeModel(bytes, path ?? "the given data");
+async function readGraph(graph: onnx.IGraphProto, path: string | undefined): Promise<Graph> {
+  if (graph.sparseInitializer?.length) throw new InputError("the model has sparse weights, which are not supported");
   const weights = new Map<string, StoredTensor>();
   for (const proto of graph.initializer ?? [])
     weights.set(proto.name ?? "", await readTensor(proto, `weight "${proto.name}"`, path));
@@ -101,5 +100,11 @@ export async function readOnnx(bytes: Uint8Array, path?: string): Promise<OnnxMo
     nodes.push({ label, op, inputs: proto.input ?? [], outputs: proto.output ?? [], attributes });
   }
   const inputs = (graph.input ?? []).map(readPort).filter(({ name }) => !weights.has(name));
-  return { opset, inputs, outputs: (graph.output ?? []).map(readPort), weights, nodes };
+  return { inputs, outputs: (graph.output ?? []).map(readPort), weights, nodes };
+}
+
+/** `path` is where the bytes came from, if from a file. */
+export async function readOnnx(bytes: Uint8Array, path?: string): Promise<OnnxModel> {
+  const { graph, opset } = decodeModel(bytes, path ?? "the given data");
+  return { opset, ...(await readGraph(graph, path)) };
 }

@@ -9,6 +9,7 @@ const PERTURBATION = [
   "text",
   "pair",
   "tokenIds",
+  "image",
   "input",
   "feed",
   "positions",
@@ -37,6 +38,7 @@ function checkPerturbation({
   text,
   pair,
   tokenIds,
+  image,
   input,
   feed,
   positions,
@@ -45,8 +47,10 @@ function checkPerturbation({
   eps,
   output,
 }: Perturbation): void {
-  if (given(text, tokenIds, input) !== 1)
-    throw new InputError("give exactly one of a text, token ids and an input tensor");
+  if (given(text, tokenIds, image, input) !== 1)
+    throw new InputError("give exactly one of a text, token ids, an image and an input tensor");
+  if (given(image, positions) > 1) throw new InputError("an image has one ball around all of it, and no positions");
+  optional("image", image, "a path or bytes", (value) => isString(value) || value instanceof Uint8Array);
   if (given(positions, words) > 1) throw new InputError("give positions or words, not both");
   if (given(words, pair) > 0 && text === undefined) throw new InputError("words and a pair go with a text");
   for (const [name, value] of Object.entries({ text, pair, output })) optional(name, value, "a string", isString);

@@ -8,10 +8,10 @@ import type { Tensor } from "../../kernels/tensor.js";
 import type { Contract } from "../domains/index.js";
 import { evaluate } from "../graph/evaluate.js";
 import { type Node, nodesOf } from "../graph/ir.js";
-import { lengthOf, rowOf } from "../search/balls.js";
+import { lengthOf } from "../search/balls.js";
 import type { Head } from "./types.js";
 
-/** For each layer, each part of its heads' contracts, as [head, query]. */
+/** For each layer, each part of its heads' contracts, as [query, head]. */
 export type Contracts = Record<keyof Contract, Float64Array>[];
 
 /** From the input to the output. */
@@ -43,12 +43,10 @@ export function describeHeads(root: Node, contracts: Contracts, lengths: Record<
   const heads = layersOf(root).flatMap(({ heads: count, rows }, layer) =>
     range(count).map((head) => {
       const { scores, weights, output, remainder } = contracts[layer];
-      const slack = rowOf(remainder, head, rows).reduce(
-        (sum, radius, i) => sum + radius * lengths[layer][head * rows + i],
-        0,
-      );
+      const own = (part: Float64Array): Float64Array => part.filter((_, i) => i % count === head);
+      const slack = own(remainder).reduce((sum, radius, i) => sum + radius * lengths[layer][head * rows + i], 0);
       const [scoreRadius, weightRadius, outputRadius] = [scores, weights, output].map((part) =>
-        lengthOf(rowOf(part, head, rows), "inf"),
+        lengthOf(own(part), "inf"),
       );
       const holds = [slack, scoreRadius, weightRadius, outputRadius].every(Number.isFinite);
       return {

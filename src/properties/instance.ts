@@ -11,6 +11,7 @@ import { evaluate } from "../graph/evaluate.js";
 import { slice, valuesOf } from "../graph/host.js";
 import type { Node } from "../graph/ir.js";
 import type { Feed } from "../graph/lower.js";
+import { HIGHEST_LEVEL } from "../model/image.js";
 import type { Model } from "../model/model.js";
 import { type Network, networkOf, type View } from "../model/network.js";
 import type { Host } from "../onnx/model.js";
@@ -76,7 +77,8 @@ export class Instance {
     readonly network: Network,
     { feed, positions, norm }: Subject,
   ) {
-    this.around = { centre: centreOf(network, feed), width: network.input.width, positions, norm };
+    const limits = feed.pixels && ([0, HIGHEST_LEVEL] as const);
+    this.around = { centre: centreOf(network, feed), width: network.input.width, positions, norm, limits };
   }
 
   static async of(model: Model, subject: Subject, view: View, job: Job): Promise<Instance> {
@@ -127,8 +129,11 @@ export class Instance {
       const [{ root, readouts }, constant] = [target.margins(), constants()];
       const region = { centre, radius: Tensor.input("radius", []), positions, norm };
       const contracts: Contract[] = [];
-      const set = yield* method.bound(root, region, (layer, contract) => {
-        contracts[layers.indexOf(layer)] = contract;
+      const set = yield* method.bound(root, region, {
+        room: 2 ** 25,
+        onContract: (layer, contract) => {
+          contracts[layers.indexOf(layer)] = contract;
+        },
       });
       const boxes = readouts?.map(({ row, weight, bias }) =>
         set.read(row, constant(weight)).add(bias ? constant(bias) : 0),

@@ -7,8 +7,9 @@ import { InputError } from "../errors.js";
 import { valuesOf } from "../graph/host.js";
 import type { Feed } from "../graph/lower.js";
 import { hasMask, mainPort, padIdOf, type Sequence, sequenceOfIds, sequenceOfTensor } from "../model/feed.js";
+import { sequenceOfImage } from "../model/image.js";
 import { completeFeed } from "../model/mask.js";
-import type { Model } from "../model/model.js";
+import { type Model, portFor } from "../model/model.js";
 import { toHost } from "../model/tensor.js";
 import type { Host } from "../onnx/model.js";
 import type { BaseResult, Draft, Perturbation } from "./types.js";
@@ -17,7 +18,7 @@ import { expectThat } from "./validate.js";
 export interface Subject extends Balls {
   readonly feed: Feed;
   readonly tokens?: readonly string[];
-  /** The last position that is not padding. */
+  /** The last position that is not padding: of the decoder, if there is one. */
   last(): number;
   /** The same balls, with these tokens after the last. */
   followedBy(ids: readonly number[]): Promise<Subject>;
@@ -70,7 +71,8 @@ function fromText(model: Model, text: string, { pair, words }: Perturbation): Re
 }
 
 async function readInput(model: Model, property: Perturbation): Promise<Reading> {
-  const { text, tokenIds, input = [] } = property;
+  const { text, tokenIds, image, input = [] } = property;
+  if (image !== undefined) return { sequence: await sequenceOfImage(model, image), length: 1, positions: [0] };
   if (text !== undefined) return fromText(model, text, property);
   if (tokenIds !== undefined) return fromIds(model, Array.from(tokenIds as ArrayLike<number>, Number));
   const tensor = await toHost(input);
@@ -98,21 +100,24 @@ export async function subjectOf(model: Model, property: Perturbation): Promise<S
   const given = new Map<string, Host>();
   for (const [name, value] of Object.entries(property.feed ?? {})) given.set(name, await toHost(value));
   const last = sequence.hidden.lastIndexOf(false);
+  const [feed, decoder] = [await completeFeed(model, sequence, given), portFor(model, "decoder ids")];
   const subject: Subject = {
-    feed: await completeFeed(model, sequence, given),
+    feed,
     tokens,
     positions,
     norm: norm === 1 || norm === 2 ? norm : "inf",
     last() {
-      const isMaskGiven = [...model.roles].some(([{ name }, role]) => role === "mask" && given.has(name));
+      const mask = decoder ? "decoder mask" : "mask";
+      const isMaskGiven = [...model.roles].some(([{ name }, role]) => role === mask && given.has(name));
       if (isMaskGiven)
         throw new InputError("with a given mask it is not clear which token is the last; leave the padding out");
-      return last;
+      return decoder ? (feed.values.get(decoder.name) as Host).size - 1 : last;
     },
     async followedBy(ids) {
       if (ids.length === 0) return subject;
       if (given.size > 0 || (positions.at(-1) as number) > last)
         throw new InputError("a continuation cannot follow given inputs, or perturbed padding");
+      if (decoder) return { ...subject, feed: await completeFeed(model, { ...sequence, decoded: ids }) };
       const longer = sequenceOfIds(
         model,
         [...valuesOf(sequence.main).subarray(0, last + 1), ...ids],
@@ -134,6 +139,7 @@ export function openFindings(
     verdict: "unknown",
     guarantee: { kind: "deterministic" },
     tokens,
+    imageShape: feed.pixels && feed.values.get(feed.main)?.shape.slice(-3),
     feed: Object.fromEntries(others.map(([name, values]) => [name, [...valuesOf(values)]])),
     positions,
     norm,

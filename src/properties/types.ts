@@ -3,15 +3,18 @@
 import type { BackendName } from "../../kernels/device.js";
 import type { DomainName } from "../domains/index.js";
 import type { Norm } from "../domains/region.js";
+import type { ImageLike } from "../model/image.js";
 import type { TensorLike } from "../model/tensor.js";
 
 /** An input, and a ball of its own around each named position. */
 export interface Perturbation {
-  /** Give one of `text`, `tokenIds` and `input`. */
+  /** Give one of `text`, `tokenIds`, `image` and `input`. */
   readonly text?: string;
   /** The second text, for a model that takes two. */
   readonly pair?: string;
   readonly tokenIds?: ArrayLike<number> | ArrayLike<bigint>;
+  /** One ball lies around the whole image, once it is resized, and the radius is in levels from 0 to 255. */
+  readonly image?: ImageLike;
   /** The model's input: floats, whose rows are the positions, or token ids. */
   readonly input?: TensorLike;
   /** Values for the model's other inputs, by name, in place of the defaults for masks, token types and positions. */
@@ -91,7 +94,7 @@ export interface Outcome {
 /** An input inside the region that breaks the property. */
 export interface Witness extends Outcome {
   readonly positions: readonly number[];
-  /** The embedding, or the input's row, at each position. */
+  /** The embedding, the input's row or the image's levels, at each position. */
   readonly values: number[][];
   /** The same, less the original. */
   readonly delta: number[][];
@@ -119,6 +122,8 @@ export interface BaseResult {
   /** The tensor that the claim is about. */
   readonly output?: string;
   readonly tokens?: readonly string[];
+  /** For an image: its channels, height and width, once it is resized. It is position 0. */
+  readonly imageShape?: readonly number[];
   /** What each of the model's other inputs was given, flattened. −∞ is `null`. */
   readonly feed: Readonly<Record<string, (number | null)[]>>;
   readonly positions: readonly number[];

@@ -6,6 +6,8 @@ import type { Balls, Norm } from "../domains/region.js";
 export interface Neighbourhood extends Balls {
   readonly centre: Float64Array;
   readonly width: number;
+  /** The least and the greatest value that an input can hold. The centre is within them. */
+  readonly limits?: readonly [number, number];
 }
 
 export function lengthOf(vector: Float64Array, norm: Norm): number {
@@ -33,11 +35,12 @@ export function furthest({ positions, norm, width }: Neighbourhood, direction: F
 }
 
 /** centre + radius · offset, drawn in a little and rounded to float32, so that other runtimes can replay it exactly. */
-export function pointAt({ centre }: Neighbourhood, offset: Float64Array, radius: number): Float64Array {
+export function pointAt({ centre, limits }: Neighbourhood, offset: Float64Array, radius: number): Float64Array {
   return centre.map((value, i) => {
     const step = Math.abs(offset[i]) * radius;
     const safe = step - 2 ** -22 * (Math.abs(value) + step);
-    return safe > 0 ? Math.fround(value + Math.sign(offset[i]) * safe) : value;
+    const moved = safe > 0 ? Math.fround(value + Math.sign(offset[i]) * safe) : value;
+    return limits ? Math.min(Math.max(moved, limits[0]), limits[1]) : moved;
   });
 }
 

@@ -2,10 +2,12 @@
 
 import { describe, expect, it } from "vitest";
 import { range } from "../../kernels/shape.js";
+import { finish } from "../../kernels/task.js";
+import { Tensor } from "../../kernels/tensor.js";
 import { METHODS } from "../../src/domains/index.js";
 import { containment, DOMAINS, escapes } from "../support/containment.js";
 import { RULES, ruleGraph } from "../support/rules.js";
-import { graphOf } from "../support/run.js";
+import { expectClose, graphOf, run } from "../support/run.js";
 import { transformer, ZOO } from "../support/transformers.js";
 
 const NORMS = [2, "inf", 1];
@@ -49,4 +51,19 @@ describe.each(Object.keys(DOMAINS))("%s", (domain) => {
       expect(escapes(results)).toEqual([]);
     },
   );
+});
+
+describe.each(["zonotope", "products", "joint"])("%s in chunks of one row", (method) => {
+  it.each(Object.keys(ZOO))("gives the same bounds: %s", async (name) => {
+    const { root, x, centre } = await graphOf(transformer(ZOO[name]).bytes);
+    const region = { centre: x, radius: Tensor.of(0.001), positions: [0, 1], norm: 2 };
+    const reach = (room) =>
+      ((box) => box.upper().sub(box.lower()))(finish(METHODS[method].bound(root, region, { room })).box());
+    const { whole, chunked } = await run({ whole: reach(1 / 0), chunked: reach(1) }, { x: centre });
+    expectClose(
+      chunked.map((width, i) => width / whole[i]),
+      whole.map(() => 1),
+      1e-6,
+    );
+  });
 });

@@ -26,7 +26,14 @@ describe.each(["einsum, filled mask, ReLU", "nothing fused"])("%s", (name) => {
       launches.push({ call: bind(step, blocks), step, blocks });
       return launches.at(-1).call;
     };
-    const program = load({ lower: finish(METHODS[domain].bound(root, region)).box().lower() }, device);
+    const program = load(
+      {
+        lower: finish(METHODS[domain].bound(root, region, { room: 1 / 0 }))
+          .box()
+          .lower(),
+      },
+      device,
+    );
     expect((await program.run({ x: centre })).lower.every(Number.isFinite)).toBe(true);
 
     const { steps, outputs } = program.plan;

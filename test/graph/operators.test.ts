@@ -148,6 +148,33 @@ const CASES = {
     w.op("Cast", [w.op("Div", [w.tensor([49, 7, -7, 98]), w.scalar(49)])], { to: INT64 }),
   ),
   "Cast and CastLike between floats": (w, x) => w.op("CastLike", [w.op("Cast", [x], { to: DOUBLE }), x]),
+  "If, nested": (w, x) => {
+    const either = (flag, first, second) =>
+      w.op("If", [w.tensor([flag], [], BOOL)], { then_branch: w.branch(first), else_branch: w.branch(second) });
+    const [dense, relu] = [() => w.dense(x, 4, 4), () => w.op("Relu", [x])];
+    return either(1, () => either(0, relu, dense), relu);
+  },
+  "an undefined integer that is selected away": beside((w) => {
+    const buckets = w.op("Cast", [w.op("Log", [w.tensor([0, 1, 9, 99])])], { to: INT64 });
+    const capped = w.op("Min", [w.op("Add", [buckets, w.ints([1])]), w.ints([4])]);
+    return w.op("Where", [w.tensor([1, 0, 0, 0], [4], BOOL), w.ints([7]), capped]);
+  }),
+  "Conv of one axis": (w, x) => w.op("Conv", [x, w.noise([2, 3, 2]), w.noise([2])], { pads: [2, 1], dilations: [2] }),
+  "Conv in groups": (w, x) =>
+    w.op("Conv", [w.reshape(x, [1, 2, 3, 4]), w.noise([4, 1, 2, 3])], {
+      group: 2,
+      strides: [1, 2],
+      pads: [0, 1, 1, 2],
+    }),
+  ...Object.fromEntries(
+    ["SAME_UPPER", "SAME_LOWER", "VALID"].map((auto_pad) => [
+      `Conv, ${auto_pad}, of a scaled input`,
+      (w, x) => {
+        const scaled = w.op("Add", [w.op("Mul", [w.reshape(x, [1, 2, 3, 4]), w.noise([2, 1, 1])]), w.noise([4])]);
+        return w.op("Conv", [scaled, w.noise([3, 2, 2, 3])], { auto_pad, strides: [2, 2], kernel_shape: [2, 3] });
+      },
+    ]),
+  ),
   Constant: beside((w) => w.op("Constant", [], { value_ints: [1, 2, 3, 4] })),
   CumSum: beside((w) => w.op("CumSum", [steps(w), w.ints([0], [])])),
   ArgMax: beside((w) => w.op("ArgMax", [w.tensor([1, 5, 2, 2, 1, 0, 3, 2], [2, 4])], { select_last_index: 1 })),

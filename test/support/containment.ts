@@ -17,15 +17,18 @@ import { furthest, rowOf } from "../../src/search/balls.js";
 import { normal } from "../../src/search/random.js";
 import { load, run } from "./run.js";
 
-const zonotopes = (exact, degree = 1) => ({
-  propagate: (root, region, after) => propagateZonotopes(root, Zonotope.input(region, exact), { degree, after }),
+const zonotopes = (settings) => ({
+  propagate: (root, region, after, room) =>
+    propagateZonotopes(root, region, { isExact: true, degree: 1, ...settings, room, after }),
   describe: ({ centre, deviation }) => ({
     centre,
-    ellipsoid: Ellipsoid.settled(deviation.remainder().matrix).matrix.value,
+    ...(deviation.merged().pairs
+      ? { joint: Ellipsoid.settled(deviation.merged()).unfolded().value.permute([0, 2, 1, 3]) }
+      : { ellipsoid: Ellipsoid.settled(deviation.merged()).matrix.value }),
     ...(deviation.generators && { generators: deviation.generators.vectors.value }),
   }),
   halve({ centre, deviation }) {
-    const half = Deviation.fresh(deviation.remainder().scaled(Approx.of(0.5).expand([1, 1, 1])));
+    const half = Deviation.fresh(deviation.merged().scaled(Approx.of(0.5).expand([1, 1, 1])));
     return Zonotope.of(Approx.of(centre), half.plus(deviation.mapGenerators((vectors) => vectors)));
   },
 });
@@ -36,9 +39,10 @@ export const DOMAINS = {
     describe: (box) => ({ centre: box.value, radii: box.upper().sub(box.value) }),
     halve: (box) => Approx.within(box.value, box.upper().sub(box.value).mul(0.5)),
   },
-  zonotope: zonotopes(true),
-  "zonotope with products": zonotopes(true, 2),
-  "zonotope without generators": zonotopes(false),
+  zonotope: zonotopes(),
+  "zonotope with products": zonotopes({ degree: 2 }),
+  "zonotope without generators": zonotopes({ isExact: false }),
+  joint: zonotopes({ isJoint: true, degree: 2 }),
 };
 
 /** Q⁻¹r, by Gaussian elimination, which needs no pivoting for a positive definite Q. */
@@ -53,20 +57,20 @@ function solve(matrix, residual) {
   return Float64Array.from(rows, (row, i) => row[k] / row[i]);
 }
 
-/** The gauge of one row, its gradient in the value, and its gradient in the symbols. */
-function gaugeOf(set, node, row, values, symbols) {
-  const { width } = node;
-  const vectors = set.generators && rowOf(set.generators, row, symbols.length * width);
-  const linear = (a) => (vectors ? symbols.reduce((sum, symbol, e) => sum + symbol * vectors[e * width + a], 0) : 0);
-  const residual = rowOf(values, row, width).map((value, a) => value - set.centre[row * width + a] - linear(a));
+/** The gauge of some rows, its gradient in their values, and its gradient in the symbols. */
+function gaugeOf(set, { width }, rows, values, symbols) {
+  const cells = rows.flatMap((row) => range(width).map((a) => row * width + a));
+  const vector = (cell, e) => set.generators[(Math.floor(cell / width) * symbols.length + e) * width + (cell % width)];
+  const linear = (cell) => (set.generators ? symbols.reduce((sum, symbol, e) => sum + symbol * vector(cell, e), 0) : 0);
+  const residual = Float64Array.from(cells, (cell) => values[cell] - set.centre[cell] - linear(cell));
   if (set.radii) {
-    const shares = residual.map((value, a) => (value === 0 ? 0 : Math.abs(value) / set.radii[row * width + a]));
+    const shares = residual.map((value, i) => (value === 0 ? 0 : Math.abs(value) / set.radii[cells[i]]));
     const gauge = Math.max(...shares);
     return { gauge, pull: residual.map((value, a) => (shares[a] === gauge ? Math.sign(value) : 0)) };
   }
-  const pull = solve(rowOf(set.ellipsoid, row, width * width), residual);
+  const pull = solve(set.joint ?? rowOf(set.ellipsoid, rows[0], width * width), residual);
   const push =
-    vectors && symbols.map((_, e) => -pull.reduce((sum, value, a) => sum + value * vectors[e * width + a], 0));
+    set.generators && symbols.map((_, e) => -pull.reduce((sum, value, i) => sum + value * vector(cells[i], e), 0));
   return { gauge: Math.sqrt(Math.abs(pull.reduce((sum, value, a) => sum + value * residual[a], 0))), pull, push };
 }
 
@@ -77,7 +81,7 @@ function gaugeOf(set, node, row, values, symbols) {
 export async function containment(
   { root, x, centre },
   domainName,
-  { positions, norm, radius, halved, device, samples = 30, steps = 10 },
+  { positions, norm, radius, halved, device, room = 1 / 0, samples = 30, steps = 10 },
 ) {
   const domain = DOMAINS[domainName];
   const described = new Map();
@@ -86,7 +90,7 @@ export async function containment(
     if (node.varies && node.op !== "input") described.set(node, domain.describe(value));
     return value;
   };
-  finish(domain.propagate(root, { centre: x, radius: Tensor.of(radius), positions, norm }, record));
+  finish(domain.propagate(root, { centre: x, radius: Tensor.of(radius), positions, norm }, record, room));
   const nodes = [...described.keys()];
   const named = nodes.flatMap((node) =>
     Object.entries(described.get(node)).map(([part, tensor]) => [`${node.id} ${part}`, tensor]),
@@ -98,6 +102,8 @@ export async function containment(
       Object.fromEntries(Object.keys(described.get(node)).map((part) => [part, parts[`${node.id} ${part}`]])),
     ]),
   );
+  // Per unit of the input's own offset, which a plain move then follows with no rounding.
+  for (const set of sets.values()) set.generators &&= set.generators.map((value) => (radius ? value / radius : 0));
 
   const values = {};
   const keep = (node, value) => {
@@ -117,16 +123,15 @@ export async function containment(
   const visit = async (offset, target) => {
     const point = centre.map((value, i) => value + radius * (1 - 1e-9) * offset[i]);
     const symbols = positions.flatMap((position) =>
-      [...rowOf(point, position, around.width)].map(
-        (value, a) => (value - centre[position * around.width + a]) / radius || 0,
-      ),
+      [...rowOf(point, position, around.width)].map((value, a) => value - centre[position * around.width + a]),
     );
     const actual = await forward.run({ x: point });
     let steer;
     for (const node of target ? [target] : nodes) {
-      const rows = range(node.rows).map((row) => ({
-        row,
-        ...gaugeOf(sets.get(node), node, row, actual[node.id], symbols),
+      const groups = sets.get(node).joint ? [range(node.rows)] : range(node.rows).map((row) => [row]);
+      const rows = groups.map((group) => ({
+        row: group[0],
+        ...gaugeOf(sets.get(node), node, group, actual[node.id], symbols),
       }));
       worst.set(node, Math.max(worst.get(node), ...rows.map(({ gauge }) => gauge)));
       steer = rows.reduce((a, b) => (b.gauge > a.gauge ? b : a));
@@ -136,7 +141,7 @@ export async function containment(
     weights[target.id].set(steer.pull, steer.row * target.width);
     const { slope } = await backward.run({ x: point, ...weights });
     for (const [e, push] of (steer.push ?? []).entries())
-      slope[positions[Math.floor(e / around.width)] * around.width + (e % around.width)] += push / radius;
+      slope[positions[Math.floor(e / around.width)] * around.width + (e % around.width)] += push;
     return slope;
   };
 

@@ -21,6 +21,7 @@ const RAW = {
 function attribute([name, value]) {
   if (typeof value === "string") return { name, type: 3, s: Buffer.from(value) };
   if (Array.isArray(value)) return { name, type: 7, ints: value };
+  if (value.node) return { name, type: 5, g: value };
   if (typeof value === "object") return { name, type: 4, t: value };
   return ["alpha", "beta", "epsilon", "min", "max"].includes(name)
     ? { name, type: 1, f: value }
@@ -43,6 +44,7 @@ export class Writer {
   nodes = [];
   weights = [];
   inputs = [];
+  count = 0;
 
   constructor({ opset = 17, seed = 1, type = FLOAT } = {}) {
     Object.assign(this, { opset, type, random: normal(seed) });
@@ -70,7 +72,7 @@ export class Writer {
     );
 
   op(opType, input, attributes = {}, outputs = 1) {
-    const name = `${opType}_${this.nodes.length}`;
+    const name = `${opType}_${this.count++}`;
     const output = Array.from({ length: outputs }, (_, i) => `${name}:${i}`);
     const domain = opType === "MatMulNBits" ? "com.microsoft" : "";
     this.nodes.push({ name, opType, domain, input, output, attribute: Object.entries(attributes).map(attribute) });
@@ -89,13 +91,21 @@ export class Writer {
   dense = (x, from, to) =>
     this.op("Add", [this.op("MatMul", [x, this.noise([from, to], from ** -0.5)]), this.noise([to], 0.2)]);
 
-  finish(output) {
+  /** A subgraph of what `make` writes. Its weights stay in the outer graph. */
+  branch(make) {
+    const start = this.nodes.length;
+    const output = [port(make(), this.type)];
+    return { name: `branch${this.count}`, node: this.nodes.splice(start), output };
+  }
+
+  finish(output, name = output) {
+    if (name !== output) this.nodes.push({ opType: "Identity", input: [output], output: [name] });
     const graph = {
       name: "test",
       node: this.nodes,
       initializer: this.weights,
       input: this.inputs,
-      output: [port(output, this.type)],
+      output: [port(name, this.type)],
     };
     return onnx.ModelProto.encode({
       irVersion: 10,
@@ -113,7 +123,7 @@ export async function oracle(bytes, feeds) {
   const session = await InferenceSession.create(bytes, options);
   const tensors = Object.entries(feeds).map(([name, [type, values, shape]]) => [
     name,
-    new Tensor(type, Array.from(values, type === "int64" ? BigInt : Number), shape),
+    new Tensor(type, Array.from(values, type === "int64" ? BigInt : type === "bool" ? Boolean : Number), shape),
   ]);
   const { data, dims } = (await session.run(Object.fromEntries(tensors)))[session.outputNames[0]];
   await session.release();

@@ -65,6 +65,59 @@ export const RULES = {
     loose: true,
     make: (w, x, spec) => attention(w, x, { ...spec, lead: [], heads: 2, mask: "filled" }),
   },
+  "cross-attention from a constant": {
+    op: "attention",
+    n: 2,
+    d: 1,
+    make: (w, x, spec) => attention(w, w.noise([3, 1]), { ...spec, lead: [], heads: 1 }, x),
+  },
+  "cross-attention to what shares its remainder": {
+    op: "attention",
+    n: 2,
+    d: 1,
+    radius: 0.1,
+    make(w, x, spec) {
+      const y = w.op("Mul", [x, x]);
+      return w.op("Add", [y, attention(w, y, { ...spec, lead: [], heads: 1 }, w.op("Tanh", [y]))]);
+    },
+  },
+  "two attentions on one skip path, then some rows": {
+    op: "attention",
+    n: 3,
+    d: 1,
+    radius: 0.05,
+    loose: true,
+    make(w, x, spec) {
+      const y = w.op("Mul", [x, x]);
+      const twice = [0, 1].reduce((z) => attention(w, z, { ...spec, lead: [], heads: 1 }), y);
+      return w.op("Sub", [
+        w.op("Gather", [w.op("Add", [y, twice]), w.ints([2, 0])]),
+        w.op("Gather", [y, w.ints([0, 1])]),
+      ]);
+    },
+  },
+  "RMSNorm of rows that move together": {
+    op: "norm",
+    n: 1,
+    d: 2,
+    radius: 0.05,
+    make: (w, x) => NORMS.rms(w, w.op("Add", [x, w.noise([3, 2], 1, 1)]), 2),
+  },
+  "windows of the input": {
+    op: "take",
+    n: 2,
+    d: 3,
+    loose: true,
+    make: (w, x) =>
+      w.op("Conv", [w.reshape(w.op("Mul", [x, w.noise([3])]), [1, 2, 3]), w.noise([2, 2, 2])], { pads: [1, 1] }),
+  },
+  "copies of the input": {
+    op: "take",
+    n: 2,
+    d: 2,
+    loose: true,
+    make: (w, x) => w.op("Tile", [w.reshape(x, [1, 4]), w.ints([1, 3])]),
+  },
   product: { op: "mul", n: 2, d: 2, make: (w, x) => w.op("Mul", [w.dense(x, 2, 1), w.dense(x, 2, 1)]) },
   "product of matrices": {
     op: "matmul",

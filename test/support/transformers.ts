@@ -3,7 +3,7 @@
 import { range } from "../../kernels/shape.js";
 import { BOOL, INT64, Writer } from "./onnx.js";
 
-const LEAST_FLOAT = -3.4028234663852886e38;
+export const LEAST_FLOAT = -3.4028234663852886e38;
 
 export const ACTIVATIONS = {
   relu: (w, x) => w.op("Relu", [x]),
@@ -68,16 +68,21 @@ function rotate(w, x, n, size) {
   return w.op("Add", [w.op("Mul", [x, w.op("Cos", [angles])]), w.op("Mul", [turned, w.op("Sin", [angles])])]);
 }
 
-/** With `grouped`, all heads share one key and one value. With `bent`, the queries are not linear, so nothing fuses. */
-export function attention(w, x, spec) {
-  const { n, d, heads, lead = [1], mask = "none", packed, einsum, rotary, grouped, bent } = spec;
+/** With `grouped`, all heads share one key and one value. With `bent`, the keys are not linear, so nothing fuses. */
+export function attention(w, x, spec, memory = x) {
+  const { d, heads, lead = [1], mask = "none", packed, einsum, rotary, grouped, bent } = spec;
   const [size, at] = [d / heads, lead.length];
   const parts = packed
     ? w.op("Split", [w.dense(x, d, 3 * d)], { axis: -1, ...(w.opset >= 18 && { num_outputs: 3 }) }, 3)
-    : range(3).map((i) => w.dense(x, d, grouped && i > 0 ? size : d));
+    : range(3).map((i) => w.dense(i > 0 ? memory : x, d, grouped && i > 0 ? size : d));
   const [q, k, v] = parts.map((part, i) => {
-    const split = w.reshape(bent && i === 0 ? w.op("Tanh", [part]) : part, [...lead, n, -1, size]);
-    return w.op("Expand", [rotary && i < 2 ? rotate(w, split, n, size) : split, w.ints([heads, size])]);
+    const split = w.reshape(bent && i === 1 ? w.op("Tanh", [part]) : part, [
+      ...lead,
+      -1,
+      grouped && i > 0 ? 1 : heads,
+      size,
+    ]);
+    return w.op("Expand", [rotary && i < 2 ? rotate(w, split, spec.n, size) : split, w.ints([heads, size])]);
   });
   const turned = (part, order) =>
     w.op("Transpose", [part], { perm: [...range(at), ...order.map((axis) => axis + at)] });
@@ -85,12 +90,12 @@ export function attention(w, x, spec) {
   const scores = einsum
     ? w.op("Div", [w.op("Einsum", [q, k], { equation: "bqhd,bkhd->bhqk" }), w.scalar(Math.sqrt(size))])
     : w.op("MatMul", [w.op("Mul", [turned(q, [1, 0, 2]), root]), w.op("Mul", [turned(k, [1, 2, 0]), root])]);
-  let weights = w.op("Softmax", [MASKS[mask](w, scores, spec)], { axis: at + 2 });
+  let weights = w.op("Softmax", [(MASKS[mask] ?? mask)(w, scores, spec)], { axis: at + 2 });
   if (mask === "infinite") weights = w.op("Where", [w.op("IsNaN", [weights]), w.scalar(0), weights]);
   const mixed = einsum
     ? w.op("Einsum", [weights, v], { equation: "bhqk,bkhd->bqhd" })
     : turned(w.op("MatMul", [weights, turned(v, [1, 0, 2])]), [1, 0, 2]);
-  return w.dense(w.reshape(mixed, [...lead, n, d]), d, d);
+  return w.dense(w.reshape(mixed, [...lead, -1, d]), d, d);
 }
 
 /** With `ids`, it takes token ids as "a" and, under a padding mask, the mask as "b". Otherwise it takes embeddings as "x". */

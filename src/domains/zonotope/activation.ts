@@ -7,7 +7,9 @@ import type { Node } from "../../graph/ir.js";
 import { Approx, FLOOR } from "../approx.js";
 import { INTERVALS } from "../interval.js";
 import { roundUp } from "../rounding.js";
-import { type Degree, type Expansion, expand } from "../taylor.js";
+import { type Expansion, expand } from "../taylor.js";
+import { chunksOf, joined } from "./chunks.js";
+import type { Context } from "./context.js";
 import { Ellipsoid, mixFactors, topEigenvalue } from "./ellipsoid.js";
 import { RowMap } from "./map.js";
 import { Deviation, Zonotope } from "./zonotope.js";
@@ -30,10 +32,19 @@ function weightedGram(matrix: Approx | undefined, scale: Tensor): Approx {
  * Contains (bend ∘ δ²) · down. If δ is in E(Z), then δ∘δ is in E(Z∘Z). That keeps the signs that cancel between hidden
  * units, at the price of a matrix as wide as the hidden layer.
  */
-function squares(input: Ellipsoid, up: Approx | undefined, bend: Approx, down: Approx | undefined): Ellipsoid {
-  const { matrix } = up ? input.image(up.arrange("df->zdf")) : input;
-  const products = new Ellipsoid(matrix.mul(matrix));
-  return down ? products.image(sandwich(undefined, bend, down)) : products.scaled(bend.arrange("if->izf"));
+function squares(
+  input: Ellipsoid,
+  up: Approx | undefined,
+  bend: Approx,
+  down: Approx | undefined,
+  room: number,
+): Ellipsoid {
+  const [first, last] = [up, down].map((weight) => weight?.arrange("df->zdf"));
+  return input.inChunks(bend.shape[1] ** 2, room, (blocks) => {
+    const hidden = first ? blocks.image(first) : blocks;
+    const products = hidden.times(hidden).scaled(bend.arrange("if->izf"));
+    return last ? products.image(last) : products;
+  });
 }
 
 /** One linear function δ = x · weight that the hidden units depend on. */
@@ -85,26 +96,37 @@ function spreadOf({ gap, branches }: Hidden, enclosure: Ellipsoid, down: Approx 
 }
 
 export function activationRule(
-  { args, curve, width }: Node<"activation">,
+  { args, curve, rows, width }: Node<"activation">,
   x: Zonotope,
-  constant: (node: Node) => Approx,
-  degree: Degree,
+  context: Context,
 ): Zonotope {
+  const { constant, degree, isJoint, room } = context;
   const [up, gate, down] = [args.up, args.gate, args.down].map((weight) => weight && constant(weight));
-  const centreOf = (weight?: Node, bias?: Node): Approx =>
-    project(INTERVALS, constant, Approx.of(x.centre), weight, bias);
-  const radiusOf = (weight?: Approx): Tensor => x.deviation.extents(weight?.arrange("df->zdf"));
-  const radius = radiusOf(up);
-  const { slope, curvature, ...rest } = expand(curve, centreOf(args.up, args.bias), radius, gate ? 1 : degree);
-  const plain: Hidden = { ...rest, branches: [{ weight: up, slope, curvature }] };
-  const hidden = gate ? gated(plain, radius, gate, centreOf(args.gate, args.gateBias), radiusOf(gate)) : plain;
+  const isBare = !(up || down);
+  const linearise = (list: number[]): Record<"value" | "jacobian" | "errors", Approx> & { bend?: Approx } => {
+    const deviation = x.deviation.alone(list);
+    const centreOf = (weight?: Node, bias?: Node): Approx => {
+      const product = project(INTERVALS, constant, Approx.of(x.centre.rows(list)), weight);
+      return bias ? product.add(bias.rows === 1 ? constant(bias) : constant(bias).rows(list)) : product;
+    };
+    const radiusOf = (weight?: Approx): Tensor => deviation.extents(weight?.arrange("df->zdf"));
+    const radius = radiusOf(up);
+    const { slope, curvature, ...rest } = expand(curve, centreOf(args.up, args.bias), radius, gate ? 1 : degree);
+    const plain: Hidden = { ...rest, branches: [{ weight: up, slope, curvature }] };
+    const hidden = gate ? gated(plain, radius, gate, centreOf(args.gate, args.gateBias), radiusOf(gate)) : plain;
+    const matrices = (): Approx[] => hidden.branches.map((branch) => sandwich(branch.weight, branch.slope, down));
+    return {
+      value: hidden.value,
+      bend: hidden.bend,
+      errors: weightedGram(down?.arrange("ab->ba"), spreadOf(hidden, deviation.enclosure(), down)),
+      jacobian: isBare ? slope : matrices().reduce((a, b) => a.add(b)),
+    };
+  };
+  const each = args.x.width * (args.up ?? args.x).width;
+  const { value, bend, errors, jacobian } = joined(chunksOf(rows, each, room).map(linearise));
 
-  const enclosure = x.deviation.enclosure();
-  const spread = spreadOf(hidden, enclosure, down);
-  const errors = new Ellipsoid(weightedGram(down?.arrange("ab->ba"), spread));
-  const fresh = hidden.bend ? Ellipsoid.sum([errors, squares(enclosure, up, hidden.bend, down)]) : errors;
-  const matrices = (): Approx[] => hidden.branches.map((branch) => sandwich(branch.weight, branch.slope, down));
-  const jacobian = up || down ? RowMap.dense(matrices().reduce((a, b) => a.add(b))) : RowMap.diagonal(slope);
-  const centre = project(INTERVALS, constant, hidden.value, args.down);
-  return Zonotope.of(centre, x.deviation.through(jacobian, width).plus(Deviation.fresh(fresh)));
+  const second = bend ? [squares(x.deviation.enclosure(isJoint), up, bend, down, room)] : [];
+  const fresh = Deviation.fresh(Ellipsoid.sum([new Ellipsoid(errors), ...second]));
+  const linear = x.deviation.through(isBare ? RowMap.diagonal(jacobian) : RowMap.dense(jacobian), width);
+  return Zonotope.of(project(INTERVALS, constant, value, args.down), linear.plus(fresh));
 }

@@ -1,12 +1,17 @@
 // Batches of ellipsoids. E(Q) = { x : w·x ≤ √(wᵀQw) for every w }, for a symmetric, positive semidefinite Q.
 //
 // A linear map sends E(Q) to E(MᵀQM). By Cauchy–Schwarz, a sum of sets E(Qᵢ) lies in E(Σ cᵢQᵢ) if Σ 1/cᵢ ≤ 1.
+//
+// A joint ellipsoid is one set for all the rows of a value. Its matrix has a block for each pair of rows, and the
+// blocks on the diagonal are the ellipsoids of the rows alone.
 
-import { range, type Shape } from "../../../kernels/shape.js";
+import { range, type Shape, sameShape } from "../../../kernels/shape.js";
 import { Tensor } from "../../../kernels/tensor.js";
 import { Approx, FLOOR } from "../approx.js";
 import { countAlong, normAlong, roundUp } from "../rounding.js";
 import { ROUNDOFF } from "../roundoff.js";
+import { chunksOf } from "./chunks.js";
+import { Pairs } from "./pairs.js";
 
 /** No merge weight falls below this share of the largest, as its reciprocal multiplies rounding errors. */
 const LEAST_SHARE = 1e-6;
@@ -53,13 +58,28 @@ export function topEigenvalue(matrix: Approx, isSymmetric = false): Tensor {
   return roundUp(root.mul(scale));
 }
 
+/**
+ * What to add to each block's diagonal so that it covers the errors e of all blocks. For any positive s,
+ * Σ eᵢⱼ‖xᵢ‖‖xⱼ‖ ≤ Σᵢ ‖xᵢ‖²·Σⱼ eᵢⱼsᵢ/sⱼ.
+ */
+function sharedShift(errors: Tensor, sizes: Tensor, pairs: Pairs): Tensor {
+  const { rows, left } = pairs;
+  const table = pairs.unfold(Approx.of(errors.expand([left.length, 1, 1]))).value;
+  const weights = asWeights(sizes, 0);
+  const shift = roundUp(table.div(weights).sum(1).reshape([rows, 1, 1]).mul(weights), rows + 4);
+  return Tensor.join([shift, Tensor.of(0).expand([left.length - rows, 1, 1])]);
+}
+
 export class Ellipsoid {
-  /** Encloses a symmetric, positive semidefinite matrix, [..., k, k]. */
+  /** Encloses symmetric, positive semidefinite matrices [..., k, k], or the blocks of one, [pairs, k, k]. */
   readonly matrix: Approx;
+  /** Set if it is joint. One row is the same either way, and has none. */
+  readonly pairs?: Pairs;
   private readonly selections = new Map<string, Ellipsoid>();
 
-  constructor(matrix: Approx) {
+  constructor(matrix: Approx, pairs?: Pairs) {
     this.matrix = matrix.pool(-1, -2);
+    this.pairs = pairs?.rows === 1 ? undefined : pairs;
   }
 
   /**
@@ -67,14 +87,24 @@ export class Ellipsoid {
    * The computed symmetric part is within the error of T in the spectral norm, so with that on its diagonal it
    * dominates T. Settling between two maps keeps the second from multiplying the first one's error by its norm.
    */
-  static settled(matrix: Approx): Ellipsoid {
+  static settled({ matrix, pairs }: Pick<Ellipsoid, "matrix" | "pairs">): Ellipsoid {
     const { value } = matrix;
     const width = value.shape[value.shape.length - 1];
     const size = matrix.norm(-1, -2);
     const rounding = size.mul(4 * ROUNDOFF);
-    const shift = roundUp(matrix.errorAlong([-1, -2])?.add(rounding) ?? rounding);
-    const exact = value.add(value.transpose()).mul(0.5).add(Tensor.eye(width).mul(shift));
-    return new Ellipsoid(Approx.sized(exact, [-1, -2], roundUp(size.add(shift.mul(width)))));
+    const errors = roundUp(matrix.errorAlong([-1, -2])?.add(rounding) ?? rounding);
+    let [shift, mirror] = [errors, value.transpose()];
+    if (pairs) {
+      const isOwn = Tensor.data(Float32Array.from(pairs.left, (i, p) => Number(i === pairs.right[p]))).reshape([
+        value.shape[0],
+        1,
+        1,
+      ]);
+      shift = sharedShift(errors, rootTrace(matrix.rows(range(pairs.rows))), pairs);
+      mirror = mirror.mul(isOwn).add(value.mul(isOwn.neg().add(1)));
+    }
+    const exact = value.add(mirror).mul(0.5).add(Tensor.eye(width).mul(shift));
+    return new Ellipsoid(Approx.sized(exact, [-1, -2], roundUp(size.add(shift.mul(width)))), pairs);
   }
 
   /** E(diag(entries)), for entries [..., k] that are not negative. */
@@ -90,61 +120,129 @@ export class Ellipsoid {
   }
 
   /** Contains the sum of the sets. `sizes` may replace the square roots of their traces, to weigh them otherwise. */
-  static sum(parts: readonly Ellipsoid[], sizes = parts.map((part) => part.size())): Ellipsoid {
+  static sum(parts: readonly Ellipsoid[], sizes?: readonly Tensor[]): Ellipsoid {
     if (parts.length === 1) return parts[0];
-    // A set that is all rounding error needs a weight too.
-    const weights = parts.map(({ matrix, width }, i) => {
-      const error = matrix.errorAlong([-1, -2])?.mul(width).apply("sqrt");
-      return (error ? sizes[i].add(error) : sizes[i]).add(FLOOR);
-    });
+    const [joint, separate] = [parts.filter(({ pairs }) => pairs), parts.filter(({ pairs }) => !pairs)];
+    if (joint.length > 0 && separate.length > 0) return Ellipsoid.sum([...joint, Ellipsoid.sum(separate).joint()]);
+    const weights = parts.map((part, i) => part.weight(sizes?.[i]));
     const total = weights.reduce((a, b) => a.add(b));
     const terms = parts.map(({ matrix }, i) => matrix.mul(roundUp(total.div(weights[i]), parts.length + 2)));
-    return new Ellipsoid(terms.reduce((a, b) => a.add(b)));
+    return new Ellipsoid(
+      terms.reduce((a, b) => a.add(b)),
+      parts[0].pairs,
+    );
   }
 
   get width(): number {
     return this.matrix.shape[this.matrix.shape.length - 1];
   }
 
-  /** An estimate of the square root of the trace, for weights: [..., 1, 1]. */
+  get count(): number {
+    return this.pairs?.rows ?? this.matrix.shape[0];
+  }
+
+  /** An estimate of the square root of each row's trace: [..., 1, 1]. */
   size(): Tensor {
-    return rootTrace(this.matrix);
+    return rootTrace(this.byRow().matrix);
   }
 
-  /** An upper bound on the length of its points, as no eigenvalue passes the Frobenius norm: [..., 1, 1]. */
+  /** Its weight in a sum, from its rows' sizes. A set that is all rounding error needs one too. */
+  private weight(sizes = this.size()): Tensor {
+    const error = this.byRow().matrix.errorAlong([-1, -2])?.mul(this.width).apply("sqrt");
+    const weights = (error ? sizes.add(error) : sizes).add(FLOOR);
+    return this.pairs ? weights.apply("square").sum(0).apply("sqrt") : weights;
+  }
+
+  /** The ellipsoid of each row alone. */
+  byRow(): Ellipsoid {
+    return this.pairs ? this.remembered("own", () => new Ellipsoid(this.matrix.rows(range(this.count)))) : this;
+  }
+
+  /** One ellipsoid over all rows. Separate ones are summed as independent sets. */
+  joint(): Ellipsoid {
+    const { count, width } = this;
+    if (this.pairs || count === 1) return this;
+    const pairs = Pairs.all(count);
+    const zeros = Tensor.of(0).expand([pairs.left.length - count, width, width]);
+    const blocks = [this.matrix.mul(mergeFactors(this.weight(), 0)), Approx.sized(zeros, [-1, -2], Tensor.of(0))];
+    return new Ellipsoid(Approx.join(blocks), pairs);
+  }
+
+  /** Its matrix as one ellipsoid over all rows: [rows, rows, k, k]. */
+  unfolded(): Approx {
+    return Pairs.all(this.count).unfold(this.joint().matrix);
+  }
+
+  /** An upper bound on the length of each row, as no eigenvalue passes the Frobenius norm: [..., 1, 1]. */
   radius(): Tensor {
-    return Approx.of(this.matrix.norm(-1, -2)).root();
+    return Approx.of(this.byRow().matrix.norm(-1, -2)).root();
   }
 
-  /** An upper bound on the squared length of its points: [..., 1, 1]. */
+  /** An upper bound on the squared length of each row: [..., 1, 1]. */
   top(): Tensor {
-    return topEigenvalue(this.matrix, true);
+    return topEigenvalue(this.byRow().matrix, true);
   }
 
   /** The largest value of each coordinate: [..., k]. */
   extents(): Tensor {
     const b = batchLabels(this.matrix);
-    return this.matrix.arrange(`${b}aa->${b}a`).root();
+    return this.byRow().matrix.arrange(`${b}aa->${b}a`).root();
+  }
+
+  /** Something that has an entry for each row, on the left and on the right of each matrix. */
+  sides(x: Approx): [Approx, Approx] {
+    return this.pairs?.sides(x) ?? [x, x];
   }
 
   /** Its image under x ↦ x · map, for a map [..., k, d]. */
   image(map: Approx): Ellipsoid {
-    const b = batchLabels(this.matrix);
-    const half = Approx.einsum(`${b}AB,${b}BD->${b}AD`, this.matrix, map);
-    return new Ellipsoid(Approx.einsum(`${b}AC,${b}AD->${b}CD`, map, half));
+    const [b, [left, right]] = [batchLabels(this.matrix), this.sides(map)];
+    const half = Approx.einsum(`${b}AB,${b}BD->${b}AD`, this.matrix, right);
+    return new Ellipsoid(Approx.einsum(`${b}AC,${b}AD->${b}CD`, left, half), this.pairs);
+  }
+
+  /** Its image under a map [rows, count · k, d], by which each new row reads all of the old ones. */
+  mixed(map: Approx): Ellipsoid {
+    const [rows, length] = map.shape;
+    const whole = this.unfolded().pool(-1, -2, -3, -4).arrange("ijab->iajb").reshape([length, length]);
+    const blocks = Approx.einsum("iAC,jAD->ijCD", map, Approx.einsum("AB,jBD->jAD", whole, map));
+    const pairs = Pairs.all(rows);
+    return new Ellipsoid(pairs.fold(blocks), pairs);
   }
 
   /** Its image under x ↦ x ∘ scale, for a scale [..., 1, k]. */
   scaled(scale: Approx): Ellipsoid {
-    const b = batchLabels(scale);
-    return new Ellipsoid(this.matrix.mul(scale).mul(scale.arrange(`${b}zk->${b}kz`)));
+    const [b, [left, right]] = [batchLabels(scale), this.sides(scale)];
+    return new Ellipsoid(this.matrix.mul(right).mul(left.arrange(`${b}zk->${b}kz`)), this.pairs);
+  }
+
+  /** The product rule: if a is in E(A) and b in E(B), then a∘b is in E(A∘B). Both are joint, or neither is. */
+  times(other: Ellipsoid): Ellipsoid {
+    return new Ellipsoid(this.matrix.mul(other.matrix), this.pairs);
+  }
+
+  /** `fn` works block by block, so it is run on a few at a time. Each takes `each` values. */
+  inChunks(each: number, room: number, fn: (blocks: Ellipsoid) => Ellipsoid): Ellipsoid {
+    const chunks = chunksOf(this.matrix.shape[0], each, room);
+    if (chunks.length === 1) return fn(this);
+    const pairs = this.pairs ?? Pairs.own(this.count);
+    const parts = chunks.map((list) => fn(new Ellipsoid(this.matrix.rows(list), pairs.some(list))).matrix);
+    return new Ellipsoid(Approx.join(parts), this.pairs);
+  }
+
+  private remembered(key: string, make: () => Ellipsoid): Ellipsoid {
+    if (!this.selections.has(key)) this.selections.set(key, make());
+    return this.selections.get(key) as Ellipsoid;
   }
 
   /** The same rows always give the same object, so that two selections are known to stand for one variable. */
   rows(list: readonly number[]): Ellipsoid {
-    if (list.length === this.matrix.shape[0] && list.every((row, i) => row === i)) return this;
-    const selection = this.selections.get(`${list}`) ?? new Ellipsoid(this.matrix.rows(list));
-    this.selections.set(`${list}`, selection);
-    return selection;
+    if (sameShape(list, range(this.count))) return this;
+    return this.remembered(`${list}`, () => {
+      if (!this.pairs) return new Ellipsoid(this.matrix.rows(list));
+      const pairs = Pairs.all(list.length);
+      const [left, right] = [pairs.left, pairs.right].map((side) => side.map((row) => list[row]));
+      return new Ellipsoid(this.pairs.pick(this.matrix, left, right), pairs);
+    });
   }
 }

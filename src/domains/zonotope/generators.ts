@@ -1,12 +1,12 @@
 // The input's own symbols. A value's generators G stand for { Σₑ εₑGₑ }, where ε ranges over one unit ball a
 // perturbed position. The balls are independent, which makes the set larger than one ball over all of ε.
 
-import { einsum } from "../../../kernels/einsum.js";
 import { Tensor } from "../../../kernels/tensor.js";
 import { Approx } from "../approx.js";
-import { membership, type Norm, type Region } from "../region.js";
+import type { Norm, Region } from "../region.js";
 import { normAlong, roundUp } from "../rounding.js";
 import { batchLabels, Ellipsoid, mergeFactors } from "./ellipsoid.js";
+import { Pairs } from "./pairs.js";
 
 export class Symbols {
   readonly count: number;
@@ -18,13 +18,6 @@ export class Symbols {
     this.norm = norm;
     this.count = positions.length * centre.shape[1];
     this.groups = norm === "inf" ? this.count : positions.length;
-  }
-
-  /** [rows, symbols, width], exactly: every product has at most one factor that is not 0 or 1. */
-  static generatorsOf(region: Region): Tensor {
-    const [rows, width] = region.centre.shape;
-    const blocks = einsum("ip,ab->ipab", membership(region).mul(region.radius), Tensor.eye(width));
-    return blocks.reshape([rows, region.positions.length * width, width]);
   }
 
   /** An upper bound on ‖Σ εₑΔₑ‖₂, given one on the 2-norm of all of Δ. */
@@ -42,21 +35,23 @@ export class Symbols {
     return roundUp(error ? sum.add(this.reachOf(error)) : sum, this.groups + 4).reshape(lead);
   }
 
-  /** An ellipsoid around the set, for generators [..., symbols, width]. */
-  enclose(generators: Approx): Ellipsoid {
+  /** An ellipsoid around the set, for generators [..., symbols, width]. A joint one has one batch axis. */
+  enclose(generators: Approx, isJoint = false): Ellipsoid {
     const b = batchLabels(generators);
     const [lead, [width]] = [generators.shape.slice(0, -2), generators.shape.slice(-1)];
     let weighted = generators;
     if (this.groups > 1) {
       const each = this.count / this.groups;
-      const sizes = generators.value
+      const squares = generators.value
         .reshape([...lead, this.groups, each, width])
         .apply("square")
-        .sum(-1, -2)
-        .apply("sqrt");
-      const factors = mergeFactors(sizes, -3).expand([...lead, this.groups, each, 1]);
-      weighted = generators.pool(-1, -2).mul(factors.reshape([...lead, this.count, 1]));
+        .sum(-1, -2);
+      const factors = mergeFactors((isJoint ? squares.sum(0) : squares).apply("sqrt"), -3);
+      const bySymbol = factors.expand([...lead, this.groups, each, 1]).reshape([...lead, this.count, 1]);
+      weighted = generators.pool(-1, -2).mul(bySymbol);
     }
-    return new Ellipsoid(Approx.einsum(`${b}EA,${b}EB->${b}AB`, weighted, generators));
+    if (!isJoint) return new Ellipsoid(Approx.einsum(`${b}EA,${b}EB->${b}AB`, weighted, generators));
+    const pairs = Pairs.all(lead[0]);
+    return new Ellipsoid(Approx.einsum("pEA,pEB->pAB", weighted.rows(pairs.left), generators.rows(pairs.right)), pairs);
   }
 }

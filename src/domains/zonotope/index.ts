@@ -2,18 +2,22 @@
 
 import type { Task } from "../../../kernels/task.js";
 import { Tensor } from "../../../kernels/tensor.js";
-import type { Node } from "../../graph/ir.js";
+import { type Node, rowsTaken } from "../../graph/ir.js";
 import { type Rules, type Scope, type WalkOptions, walk } from "../../graph/walk.js";
 import { Approx } from "../approx.js";
 import { constants, INTERVALS } from "../interval.js";
-import type { Degree } from "../taylor.js";
+import type { Region } from "../region.js";
 import { activationRule } from "./activation.js";
-import { attentionRule, type Contract } from "./attention.js";
+import type { Contract } from "./attention/contract.js";
+import { attentionRule } from "./attention/index.js";
+import type { Settings } from "./context.js";
+import { Symbols } from "./generators.js";
+import { inputRule } from "./input.js";
 import { matmulRule, productRule, takeRule } from "./linear.js";
 import { RowMap } from "./map.js";
 import { normRule } from "./norm.js";
 import { softmaxRule } from "./softmax.js";
-import { Zonotope } from "./zonotope.js";
+import { Deviation, Zonotope } from "./zonotope.js";
 
 /** Each source costs two products at every rule, so past this many they are merged even if that loses sharing. */
 const MOST_SOURCES = 4;
@@ -30,24 +34,28 @@ function settled(node: Node, scope: Scope<Zonotope>): Zonotope {
   return scope.get(node);
 }
 
-export interface Options extends Pick<WalkOptions<Zonotope>, "after"> {
-  readonly degree: Degree;
+export interface Options extends Settings, Pick<WalkOptions<Zonotope>, "after"> {
   readonly onContract?: (layer: Node, contract: Contract) => void;
 }
 
-function rules(input: Zonotope, { degree, onContract }: Options): Rules<Zonotope> {
+function rules(region: Region, { onContract, ...settings }: Options): Rules<Zonotope> {
   const constant = constants();
+  const context = { ...settings, constant };
+  const symbols = settings.isExact ? new Symbols(region) : undefined;
   const linear = (x: Zonotope, weight: Approx): Zonotope =>
     Zonotope.of(
       INTERVALS.einsum("id,df->if", Approx.of(x.centre), weight),
       x.deviation.through(RowMap.dense(weight), weight.shape[1]),
     );
   return {
-    input: () => input,
+    input: (node) => inputRule(node, region, symbols),
     constant() {
       throw new Error("constants are enclosed by intervals");
     },
-    take: (node, { get }) => takeRule(node, get(node.args.x)),
+    take: (node, { get }) =>
+      node.args.x.op === "input" && !rowsTaken(node)
+        ? inputRule(node, region, symbols)
+        : takeRule(node, get(node.args.x)),
     add({ args }, { get }) {
       const a = get(args.a);
       if (!args.b.varies) return Zonotope.of(constant(args.b).add(a.centre), a.deviation);
@@ -65,15 +73,21 @@ function rules(input: Zonotope, { degree, onContract }: Options): Rules<Zonotope
     },
     mean: ({ args: { x } }, { get }) =>
       linear(get(x), Approx.of(Tensor.of(x.width)).apply("recip").expand([x.width, 1])),
-    activation: (node, scope) => activationRule(node, settled(node.args.x, scope), constant, degree),
-    norm: (node, scope) => normRule(node, settled(node.args.x, scope), constant),
+    activation: (node, scope) => activationRule(node, settled(node.args.x, scope), context),
+    norm: (node, scope) => normRule(node, settled(node.args.x, scope), context),
     softmax: (node, scope) => softmaxRule(node, settled(node.args.x, scope), constant),
-    attention: (node, scope) =>
-      attentionRule(node, settled(node.args.x, scope), constant, (contract) => onContract?.(node, contract)),
+    attention(node, scope) {
+      const [x, memory] = [node.args.x, node.args.memory ?? node.args.x].map((part) =>
+        part.varies ? settled(part, scope) : Zonotope.of(constant(part), new Deviation([part.rows, part.width])),
+      );
+      const { result, contract } = attentionRule(node, x, node.args.memory ? memory : x, context);
+      onContract?.(node, contract);
+      return result;
+    },
   };
 }
 
 /** `root` must depend on the input. */
-export function propagateZonotopes(root: Node, input: Zonotope, options: Options): Task<Zonotope> {
-  return walk(root, rules(input, options), { follows: (node) => node.varies, after: options.after });
+export function propagateZonotopes(root: Node, region: Region, options: Options): Task<Zonotope> {
+  return walk(root, rules(region, options), { follows: (node) => node.varies, after: options.after });
 }

@@ -58,10 +58,10 @@ export function takeRule(node: Node<"take">, { centre, deviation }: Zonotope): Z
   return Zonotope.of(moved, Deviation.fresh(takeRemainder(node, deviation.remainder())).plus(linear));
 }
 
-/** (a + α)(b + β) = ab + αb + aβ + αβ. If α is in E(A) and β in E(B), then α∘β is in E(A∘B). */
+/** (a + α)(b + β) = ab + αb + aβ + αβ. */
 export function productRule(a: Zonotope, b: Zonotope): Zonotope {
   const [centreA, centreB] = [Approx.of(a.centre), Approx.of(b.centre)];
-  const second = new Ellipsoid(a.deviation.enclosure().matrix.mul(b.deviation.enclosure().matrix));
+  const second = a.deviation.enclosure().times(b.deviation.enclosure());
   const first = a.deviation.through(RowMap.diagonal(centreB)).plus(b.deviation.through(RowMap.diagonal(centreA)));
   return Zonotope.of(centreA.mul(centreB), first.plus(Deviation.fresh(second)));
 }

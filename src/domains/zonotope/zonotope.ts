@@ -3,14 +3,15 @@
 //   centreᵢ + Σₑ εₑ·generatorsᵢₑ + Σₛ rₛᵢ·mapₛᵢ + bᵢ,    rₛᵢ in E(Qₛᵢ),   ‖bᵢ‖₂ ≤ slackᵢ,
 //
 // where ε is shared by all rows and all values. Each source s is one variable, shared by the values that name the
-// same `Ellipsoid`, so a skip connection and its branch add their maps instead of their sets.
+// same `Ellipsoid`, so a skip connection and its branch add their maps instead of their sets. A joint
+// source holds all its rows in one ellipsoid, and its map may mix them.
 
+import { range, sameShape } from "../../../kernels/shape.js";
 import { Tensor } from "../../../kernels/tensor.js";
 import { Approx } from "../approx.js";
-import { type Region, rowRadii } from "../region.js";
 import { roundUp } from "../rounding.js";
 import { Ellipsoid } from "./ellipsoid.js";
-import { Symbols } from "./generators.js";
+import type { Symbols } from "./generators.js";
 import { RowMap } from "./map.js";
 
 export interface Generators {
@@ -33,7 +34,7 @@ const sumOf = (...radii: (Tensor | undefined)[]): Tensor | undefined => {
 
 /** A zonotope less its centre. */
 export class Deviation {
-  private merged?: Ellipsoid;
+  private whole?: Ellipsoid;
 
   /** `slack` is [rows, 1, 1]. */
   constructor(
@@ -45,7 +46,7 @@ export class Deviation {
 
   /** A new, independent variable in `set`, seen through `map`. */
   static fresh(set: Ellipsoid, map = RowMap.IDENTITY, width = set.width): Deviation {
-    return new Deviation([set.matrix.shape[0], width], undefined, new Map([[set, map]]));
+    return new Deviation([set.count, width], undefined, new Map([[set, map]]));
   }
 
   /** Moves the generators' rounding error to the slack. */
@@ -86,25 +87,22 @@ export class Deviation {
 
   /** `width` is that of the result. */
   through(map: RowMap, width = this.shape[1]): Deviation {
-    const terms = new Map([...this.terms].map(([source, own]) => [source, own.andThen(map)]));
-    const rest = new Deviation(
-      [this.shape[0], width],
-      undefined,
-      terms,
-      this.slack && roundUp(this.slack.mul(map.gain())),
-    );
+    const terms = new Map([...this.terms].map(([source, own]) => [source, own.andThen(map, this.shape[1])]));
+    const slack = this.slack && map.stretch(this.slack);
+    const rest = new Deviation([map.mixedRows ?? this.shape[0], width], undefined, terms, slack);
     return rest.plus(this.mapGenerators((vectors) => map.apply(vectors)));
   }
 
   rows(list: readonly number[]): Deviation {
-    const terms = new Map([...this.terms].map(([source, map]) => [source.rows(list), map.rows(list)]));
+    if (sameShape(list, range(this.shape[0]))) return this;
+    const terms = new Map([...this.terms].map(([source, map]) => map.rows(source, list)));
     const rest = new Deviation([list.length, this.shape[1]], undefined, terms, this.slack?.rows(list));
     return rest.plus(this.mapGenerators((vectors) => vectors.rows(list)));
   }
 
-  /** One ellipsoid a row around all but the generators. */
-  remainder(): Ellipsoid {
-    if (this.merged) return this.merged;
+  /** An ellipsoid around all but the generators. It is joint if any term is. */
+  merged(): Ellipsoid {
+    if (this.whole) return this.whole;
     const [rows, width] = this.shape;
     const images = [...this.terms].map(([source, map]) => map.image(source));
     const slack =
@@ -112,21 +110,29 @@ export class Deviation {
     const ball = slack ? [Ellipsoid.ball(slack.expand([rows, 1, 1]).reshape([rows, 1]), width)] : [];
     const parts = [...images.map((image) => image.set), ...ball];
     const isSource = parts.length === 1 && this.terms.has(parts[0]);
-    this.merged = isSource ? parts[0] : Ellipsoid.settled(Ellipsoid.sum(parts).matrix);
-    return this.merged;
+    this.whole = isSource ? parts[0] : Ellipsoid.settled(Ellipsoid.sum(parts));
+    return this.whole;
   }
 
-  /** One ellipsoid a row around everything. */
-  enclosure(): Ellipsoid {
-    const { generators } = this;
-    return generators
-      ? Ellipsoid.sum([generators.symbols.enclose(generators.vectors), this.remainder()])
-      : this.remainder();
+  /** The same, with one ellipsoid a row. */
+  remainder(): Ellipsoid {
+    return this.merged().byRow();
   }
 
-  /** The same set with one source. It no longer shares its remainder with any other value. */
-  collapsed(): Deviation {
-    return new Deviation(this.shape, this.generators, Deviation.fresh(this.remainder()).terms);
+  /** An ellipsoid around everything: one a row, or a joint one. */
+  enclosure(isJoint = false): Ellipsoid {
+    const [{ generators }, rest] = [this, isJoint ? this.merged().joint() : this.remainder()];
+    return generators ? Ellipsoid.sum([generators.symbols.enclose(generators.vectors, isJoint), rest]) : rest;
+  }
+
+  /** The same set with one source, `set`. It no longer shares its remainder with any other value. */
+  collapsed(set = this.merged()): Deviation {
+    return new Deviation(this.shape, this.generators, Deviation.fresh(set).terms);
+  }
+
+  /** Some rows, for finding their ranges. */
+  alone(list: readonly number[]): Deviation {
+    return this.collapsed(this.remainder()).rows(list);
   }
 
   /** The largest value of each coordinate, [rows, width]; or of x · directions, for directions [rows or 1, width, f]. */
@@ -158,19 +164,6 @@ export class Zonotope {
     );
   }
 
-  /**
-   * Without `exact`, each ball starts in its row's ellipsoid. That takes no memory for generators, but attention
-   * then forgets that tokens move together. The ℓ1 ball lies in the ℓ2 ball, and the ℓ∞ ball in one √width as wide.
-   */
-  static input(region: Region, exact: boolean): Zonotope {
-    const { centre, norm } = region;
-    if (exact)
-      return new Zonotope(centre, Deviation.linear(new Symbols(region), Approx.of(Symbols.generatorsOf(region))));
-    const width = centre.shape[1];
-    const radii = norm === "inf" ? Approx.of(width).apply("sqrt").mul(rowRadii(region)).upper() : rowRadii(region);
-    return new Zonotope(centre, Deviation.fresh(Ellipsoid.ball(radii, width)));
-  }
-
   /** The smallest box that this representation gives. */
   box(): Approx {
     return Approx.within(this.centre, this.deviation.extents());
@@ -179,6 +172,6 @@ export class Zonotope {
   /** A box around one row times `weight`. No ellipsoid as wide as the result is formed. */
   read(row: number, weight: Approx): Approx {
     const centre = Approx.einsum("iD,Df->if", this.centre.rows([row]), weight);
-    return centre.widen(this.deviation.rows([row]).extents(weight.arrange("df->zdf")));
+    return centre.widen(this.deviation.alone([row]).extents(weight.arrange("df->zdf")));
   }
 }

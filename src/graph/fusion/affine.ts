@@ -4,7 +4,7 @@ import { range } from "../../../kernels/shape.js";
 import { type Builder, indexMap, isScalar } from "../builder.js";
 import type { Curve } from "../curve.js";
 import { valuesOf, zip } from "../host.js";
-import type { Mask, Node } from "../ir.js";
+import { type Mask, type Node, operandsOf, rowsTaken } from "../ir.js";
 
 /** A node as scale ∘ base[index] + bias, but −∞ where `infinite` is not 0. The constants are laid out as the node is. */
 export interface Affine extends Mask {
@@ -47,6 +47,10 @@ function splitInfinite(builder: Builder, term: Node): Pick<Affine, "bias" | "inf
   return { bias: infinite ? part((value) => (isInfinite(value) ? 0 : value)) : term, infinite };
 }
 
+/** Whether it is its first operand, element for element, with a constant. */
+const adjusts = ({ args: { a, b }, rows, width }: Node<"add" | "mul">): boolean =>
+  !b.varies && a.rows === rows && a.width === width;
+
 /** `scales` says which factors to look through. */
 export function peel(builder: Builder, node: Node, scales: (factor: Node) => boolean): Affine {
   if (node.op === "take" && !node.index.includes(-1)) {
@@ -56,12 +60,12 @@ export function peel(builder: Builder, node: Node, scales: (factor: Node) => boo
     );
     return { base: inner.base, index: node.index.map((at) => inner.index[at]), scale, bias, infinite };
   }
-  if (node.op === "add" && !node.args.b.varies) {
+  if (node.op === "add" && adjusts(node)) {
     const [inner, term] = [peel(builder, node.args.a, scales), splitInfinite(builder, node.args.b)];
     const plus = (a?: Node, b?: Node): Node | undefined => (a && b ? builder.add(a, b) : (a ?? b));
     return { ...inner, bias: plus(inner.bias, term.bias), infinite: plus(inner.infinite, term.infinite) };
   }
-  if (node.op === "mul" && !node.args.b.varies && scales(node.args.b)) {
+  if (node.op === "mul" && adjusts(node) && scales(node.args.b)) {
     const [inner, { b }] = [peel(builder, node.args.a, scales), node.args];
     const times = (a?: Node): Node | undefined => a && builder.mul(a, b);
     const scaled = { ...inner, scale: times(inner.scale) ?? b, bias: times(inner.bias) };
@@ -89,4 +93,21 @@ export function fuseJoin(node: Node, builder: Builder): Node | undefined {
     return builder.add(own, other);
   };
   return builder.add(builder.mul(builder.take(first.base, index, node.width), joined("scale", 1)), joined("bias", 0));
+}
+
+/** A move of the input, such as into an image's patches, goes before any scale or shift, where the balls are still known. */
+export function fuseInputMove(node: Node, builder: Builder): Node | undefined {
+  if (node.op !== "take" || node.args.x.op === "input" || rowsTaken(node)) return undefined;
+  const { x } = node.args;
+  let origin: Node = x;
+  while (origin.op === "take" || ((origin.op === "add" || origin.op === "mul") && adjusts(origin)))
+    origin = operandsOf(origin)[0];
+  if (origin.op !== "input") return undefined;
+  const { base, index, scale, bias, infinite } = peel(builder, x, () => true);
+  if (base.op !== "input" || infinite) return undefined;
+  const moved = (part: Node): Node =>
+    builder.take(builder.select(part, range(x.rows), range(x.width)), node.index, node.width);
+  const taken = moved(builder.take(base, index, x.width));
+  const scaled = scale ? builder.mul(taken, moved(scale)) : taken;
+  return bias ? builder.add(scaled, moved(bias)) : scaled;
 }

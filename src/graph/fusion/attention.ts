@@ -60,13 +60,7 @@ export function fuseAttention(node: Node, builder: Builder): Node | undefined {
   if (node.op !== "matmul" || !node.args.b.varies) return undefined;
   const { a: weights, b: values } = node.args;
   const scores = weights.op === "softmax" ? weights.args.x : weights;
-  if (
-    weights.op !== "softmax" ||
-    scores.op !== "matmul" ||
-    scores.batch !== node.batch ||
-    !scores.args.a.varies ||
-    !scores.args.b.varies
-  )
+  if (weights.op !== "softmax" || scores.op !== "matmul" || scores.batch !== node.batch || !scores.args.b.varies)
     return undefined;
   const heads = node.batch;
   const [queries, keys] = [weights.rows / heads, weights.width];
@@ -93,10 +87,17 @@ export function fuseAttention(node: Node, builder: Builder): Node | undefined {
   ];
   if (!q || !k || !v) return undefined;
   const [{ x, rows }] = q;
-  if (![k, v].every(([own]) => own.x === x && sameShape(own.rows, range(x.rows)))) return undefined;
+  const [{ x: memory }] = k;
+  if (![k, v].every(([own]) => own.x === memory && sameShape(own.rows, range(memory.rows)))) return undefined;
 
   const projections = { ...operandsFor("query", q), ...operandsFor("key", k), ...operandsFor("value", v) };
-  const args = { x, ...projections, scale, bias: weights.args.bias } as Node<"attention">["args"];
+  const args = {
+    x,
+    ...(memory !== x && { memory }),
+    ...projections,
+    scale,
+    bias: weights.args.bias,
+  } as Node<"attention">["args"];
   const fused = builder.make({ op: "attention", args, heads, queries: rows }, queries, heads * node.width);
   const byHead = (row: number, column: number): number =>
     ((row % queries) * heads + Math.floor(row / queries)) * node.width + column;

@@ -5,7 +5,7 @@ import { InputError } from "../../errors.js";
 import { type ElementType, type Host, isFloat } from "../../onnx/model.js";
 import { FORMATS, type Format } from "../../onnx/tensors.js";
 import { expand, flatIndex, hostOf, reshape, tabulate, valuesOf, zip } from "../host.js";
-import { decided, integers, known, matrixShape, numbersOf, stored, type Value } from "../value.js";
+import { computed, decided, integers, known, matrixShape, numbersOf, stored, type Value } from "../value.js";
 import { axisOf, type Call, type Operator, type Operators } from "./operator.js";
 
 function integerHost(value: Value): Host {
@@ -27,6 +27,7 @@ function cast(x: Value, { type, limits, precision }: Pick<Format, "type" | "limi
   const convert = (value: number): number => {
     if (type === "bool") return Number(value !== 0);
     if (isFloat(type) && !(precision && Number.isFinite(value))) return type === "float" ? Math.fround(value) : value;
+    if (!Number.isFinite(value)) return Number.NaN;
     const result = isFloat(type) ? value : Math.trunc(value);
     const quantum = precision
       ? 2 ** Math.max(Math.floor(Math.log2(Math.abs(value))) + 1 - precision[0], precision[1])
@@ -35,7 +36,7 @@ function cast(x: Value, { type, limits, precision }: Pick<Format, "type" | "limi
     if (!fits) throw new InputError(`the constant ${value} is not a value of the type that it is cast to`);
     return result;
   };
-  return known(zip([decided(x)], convert), type);
+  return computed(zip([decided(x)], convert), type);
 }
 
 /** Replaces each line along the axis by what `fn` makes of it, which has `length` elements. */
@@ -94,6 +95,10 @@ export const DISCRETE: Operators = {
   CastLike: {
     attributes: ["saturate"],
     lower: (_, x, like) => cast(x, like.type === "narrow int" ? { type: like.type, limits: [0, 127] } : like),
+  },
+  If: {
+    attributes: ["then_branch", "else_branch"],
+    lower: (call, condition) => call.enter(call.graph(numbersOf(condition)[0] ? "then_branch" : "else_branch")),
   },
   Equal: pointwise((a, b) => a === b, "bool"),
   Less: pointwise((a, b) => a < b, "bool"),

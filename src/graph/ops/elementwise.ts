@@ -6,11 +6,25 @@ import { InputError } from "../../errors.js";
 import { type Host, isFloat } from "../../onnx/model.js";
 import { apply, type Curve, GELU, GELU_TANH, power, SIGMOID } from "../curve.js";
 import { expand, foldExactly, hostOf, valuesOf, zip } from "../host.js";
-import { commonShape, decided, integers, known, move, nodeOf, operandOf, symbolic, type Value } from "../value.js";
+import {
+  commonShape,
+  computed,
+  decided,
+  integers,
+  known,
+  move,
+  nodeOf,
+  operandOf,
+  partlyDecided,
+  symbolic,
+  type Value,
+} from "../value.js";
 import type { Call, Operator, Operators } from "./operator.js";
 
 const LARGEST_EXPONENT = 16;
 const FAR_LIMIT = 1e3;
+
+type Maker = Pick<Call, "builder">;
 
 type Pointwise = (a: number, b: number, c: number) => number;
 
@@ -26,11 +40,11 @@ function onHost(inputs: readonly Value[], fn: Pointwise, type = inputs[0].type):
 
 /** The result of a function that never rounds, if its inputs are exact. */
 function folded(inputs: readonly Value[], fn: Pointwise, type = inputs[0].type): Value | undefined {
-  return inputs.some(({ symbol }) => symbol) ? undefined : known(zip(inputs.map(decided), fn), type);
+  return inputs.some(({ symbol }) => symbol) ? undefined : computed(zip(inputs.map(partlyDecided), fn), type);
 }
 
-function combine(call: Call, op: "add" | "mul", a: Value, b: Value, selects = false): Value {
-  if (!isFloat(a.type)) return integers(zip([a, b].map(decided), ARITHMETIC[op]), a.type);
+function combine(call: Maker, op: "add" | "mul", a: Value, b: Value, selects = false): Value {
+  if (!isFloat(a.type)) return integers(zip([a, b].map(partlyDecided), ARITHMETIC[op]), a.type);
   const rounded = onHost([a, b], ARITHMETIC[op]);
   const exact = !a.symbol && !b.symbol && foldExactly(op, decided(a), decided(b));
   if (exact && rounded && sameShape(exact.data, rounded.data)) return known(exact, a.type);
@@ -39,18 +53,18 @@ function combine(call: Call, op: "add" | "mul", a: Value, b: Value, selects = fa
   return symbolic(call.builder.combine(op, first, second, selects), shape, a.type, rounded);
 }
 
-export const add = (call: Call, a: Value, b: Value): Value => combine(call, "add", a, b);
-export const mul = (call: Call, a: Value, b: Value): Value => combine(call, "mul", a, b);
-const negate = (call: Call, x: Value): Value => mul(call, x, scalar(-1));
-export const subtract = (call: Call, a: Value, b: Value): Value => add(call, a, negate(call, b));
+export const add = (call: Maker, a: Value, b: Value): Value => combine(call, "add", a, b);
+export const mul = (call: Maker, a: Value, b: Value): Value => combine(call, "mul", a, b);
+const negate = (call: Maker, x: Value): Value => mul(call, x, scalar(-1));
+export const subtract = (call: Maker, a: Value, b: Value): Value => add(call, a, negate(call, b));
 
 /** `estimate` is the same function on the host, for discrete decisions. */
-export function activate(call: Call, x: Value, curve: Curve | "relu", estimate?: (x: number) => number): Value {
+export function activate(call: Maker, x: Value, curve: Curve | "relu", estimate?: (x: number) => number): Value {
   const node = call.builder.activation(nodeOf(call.builder, x), curve);
   return symbolic(node, x.shape, x.type, estimate && onHost([x], estimate));
 }
 
-function divide(call: Call, a: Value, b: Value): Value {
+export function divide(call: Maker, a: Value, b: Value): Value {
   if (!isFloat(a.type)) {
     if (valuesOf(decided(b)).includes(0)) throw new InputError("an integer is divided by zero");
     return folded([a, b], (x, y) => Math.trunc(x / y)) as Value;
@@ -78,9 +92,9 @@ function where(call: Call, condition: Value, a: Value, b: Value): Value {
   // Where(IsNaN(b), a, b) is b wherever b is defined. Elsewhere its bounds are NaN, and prove nothing.
   if (condition.isNaNOf === b) return move(b, (host) => expand(host, commonShape([a, b])));
   const choose: Pointwise = (flag, x, y) => (flag ? x : y);
+  const [flags, shape] = [decided(condition), commonShape([condition, a, b])];
   const exact = folded([condition, a, b], choose, a.type);
   if (exact) return exact;
-  const [flags, shape] = [decided(condition), commonShape([condition, a, b])];
   const parts = [a, b].flatMap((branch, i) => {
     const taken = known(
       zip([flags], (flag) => Number(Boolean(flag) === (i === 0))),

@@ -1,6 +1,7 @@
 // The supported operators, and the check of a model against them.
 
-import type { OnnxModel } from "../../onnx/model.js";
+import { allNodes, type OnnxModel } from "../../onnx/model.js";
+import { CONVOLUTION } from "./convolution.js";
 import { DISCRETE } from "./discrete.js";
 import { ELEMENTWISE } from "./elementwise.js";
 import { LAYERS } from "./layers.js";
@@ -9,14 +10,15 @@ import type { Operator } from "./operator.js";
 import { ACTIVATION_QUANTISERS, QUANTISED } from "./quantised.js";
 
 export const OPERATORS: ReadonlyMap<string, Operator> = new Map(
-  Object.entries({ ...MOVEMENT, ...DISCRETE, ...ELEMENTWISE, ...LAYERS, ...QUANTISED }),
+  Object.entries({ ...MOVEMENT, ...DISCRETE, ...ELEMENTWISE, ...LAYERS, ...CONVOLUTION, ...QUANTISED }),
 );
 
 const [OLDEST_OPSET, NEWEST_OPSET] = [9, 21];
 
 /** One sentence for each thing in the model that is not implemented. */
-export function unsupportedIn({ opset, nodes }: OnnxModel): string[] {
-  const problems = nodes.flatMap(({ label, op, attributes }) => {
+export function unsupportedIn(model: OnnxModel): string[] {
+  const { opset } = model;
+  const problems = allNodes(model).flatMap(({ label, op, attributes }) => {
     const operator = OPERATORS.get(op);
     if (!operator) return [`${label}: ${ACTIVATION_QUANTISERS.get(op) ?? "this operator is not supported"}`];
     const unknown = [...attributes.keys()].filter((name) => !operator.attributes?.includes(name));

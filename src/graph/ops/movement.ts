@@ -28,12 +28,7 @@ function concat(call: Call, ...all: Value[]): Value {
   const { builder } = call;
   const [{ type, shape: first }] = all;
   const axis = axisOf(call.number("axis"), first.length);
-  const host = all.every((part) => part.host)
-    ? concatenate(
-        all.map((part) => part.host as Host),
-        axis,
-      )
-    : undefined;
+  const host = all.every((part) => part.host) ? concatenate(all.map(decided), axis) : undefined;
   if (host && !all.some((part) => part.symbol)) return known(host, type);
   const parts = all
     .filter(({ shape }) => sizeOf(shape) > 0)

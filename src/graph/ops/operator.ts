@@ -1,7 +1,7 @@
 // What an ONNX operator is given, and what it declares.
 
 import { InputError } from "../../errors.js";
-import type { Attribute, OnnxNode, StoredTensor } from "../../onnx/model.js";
+import { type Attribute, type Graph, isGraph, type OnnxNode, type StoredTensor } from "../../onnx/model.js";
 import type { Builder } from "../builder.js";
 import { numbersOf, type Value } from "../value.js";
 
@@ -21,6 +21,8 @@ export class Call {
     readonly builder: Builder,
     readonly node: OnnxNode,
     readonly opset: number,
+    /** Lowers a subgraph, and returns its outputs. */
+    readonly enter: (graph: Graph) => Value[],
   ) {}
 
   private read<T extends Attribute>(name: string, fits: (value: Attribute) => boolean, fallback?: T): T {
@@ -47,7 +49,11 @@ export class Call {
   }
 
   tensor(name: string, fallback?: StoredTensor): StoredTensor {
-    return this.read(name, (value) => typeof value === "object" && !Array.isArray(value), fallback);
+    return this.read(name, (value) => typeof value === "object" && "type" in value, fallback);
+  }
+
+  graph(name: string): Graph {
+    return this.read(name, isGraph);
   }
 
   /** A list that older opsets give as an attribute, and newer ones as an input. */

@@ -4,7 +4,7 @@ import { range } from "../../../kernels/shape.js";
 import { InputError } from "../../errors.js";
 import type { Node } from "../../graph/ir.js";
 import { lastRowRead } from "../../graph/slice.js";
-import { isGenerative, labelsOf, type Model } from "../../model/model.js";
+import { isGenerative, labelsOf, type Model, portFor, specialIds } from "../../model/model.js";
 import type { Job } from "../../search/job.js";
 import { Instance } from "../instance.js";
 import type { Subject } from "../subject.js";
@@ -30,8 +30,18 @@ async function questionOf(instance: Instance, make: (nominal: Float64Array) => C
 const AGREEMENT = 1e-9;
 
 /** One pass stands for every step only if no step sees the tokens after it, or changes with their number. */
-function checkCausal(root: Node, rows: readonly number[], earlier: Float64Array, now: Float64Array): void {
-  const isCausal = rows.slice(0, -1).every((row, step) => lastRowRead(root, step) <= row);
+function checkCausal(
+  model: Model,
+  root: Node,
+  rows: readonly number[],
+  earlier: Float64Array,
+  now: Float64Array,
+): void {
+  // A decoder's tokens start to vary where they attend to the encoder.
+  const hasDecoder = portFor(model, "decoder ids") !== undefined;
+  const isStart = (node: Node): boolean =>
+    hasDecoder ? node.op === "attention" && node.args.memory !== undefined : node.op === "input";
+  const isCausal = rows.slice(0, -1).every((row, step) => lastRowRead(root, step, isStart) <= row);
   if (!isCausal || earlier.some((logit, i) => Math.abs(logit - now[i]) > AGREEMENT * (1 + Math.abs(logit)))) {
     throw new InputError("a continuation of several tokens needs a model that is recognisably causal");
   }
@@ -46,7 +56,7 @@ async function continuationQuestion(
 ): Promise<Question> {
   const { tokenizer, files } = model;
   const nameOf = (id: number): string | undefined => tokenizer?.decode([id]);
-  const ends = [files.config.eos_token_id].flat();
+  const ends = specialIds(files, "eos");
   const ids: number[] = [];
   let earlier: Float64Array = new Float64Array();
   for (;;) {
@@ -60,7 +70,7 @@ async function continuationQuestion(
     const question = await questionOf(instance, (nominal) => {
       const { root } = instance.network;
       const { width } = root;
-      checkCausal(root, rows, earlier, nominal);
+      checkCausal(model, root, rows, earlier, nominal);
       earlier = nominal;
       ids.push(
         label === undefined
@@ -73,7 +83,7 @@ async function continuationQuestion(
         text: tokenizer?.decode(ids),
       });
     });
-    if (!question.claim || ids.length === continuation || ends.includes(ids.at(-1))) return question;
+    if (!question.claim || ids.length === continuation || ends.includes(ids[ids.length - 1])) return question;
   }
 }
 

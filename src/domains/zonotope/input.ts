@@ -1,0 +1,53 @@
+// The region as a zonotope. A move of the input, such as into an image's patches, is taken straight from the balls.
+
+import { range } from "../../../kernels/shape.js";
+import { Tensor } from "../../../kernels/tensor.js";
+import { take } from "../../graph/evaluate.js";
+import type { Node } from "../../graph/ir.js";
+import { Approx } from "../approx.js";
+import type { Region } from "../region.js";
+import { Ellipsoid } from "./ellipsoid.js";
+import type { Symbols } from "./generators.js";
+import { Deviation, Zonotope } from "./zonotope.js";
+
+/**
+ * The squared length of a row that holds these symbols, at radius 1. Under ℓ∞ each may be 1. Otherwise each ball adds
+ * at most the number of copies of its most frequent symbol, as the ℓ1 ball lies in the ℓ2 ball.
+ */
+function squaredReach(held: Float64Array, { norm, centre }: Region): number {
+  const moving = held.filter((symbol) => symbol >= 0);
+  if (norm === "inf") return moving.length;
+  const [copies, most] = [new Map<number, number>(), new Map<number, number>()];
+  for (const symbol of moving) {
+    const [ball, count] = [Math.floor(symbol / centre.shape[1]), (copies.get(symbol) ?? 0) + 1];
+    copies.set(symbol, count);
+    most.set(ball, Math.max(most.get(ball) ?? 0, count));
+  }
+  return [...most.values()].reduce((a, b) => a + b, 0);
+}
+
+/**
+ * Without `symbols`, each row starts in an ellipsoid. That takes no memory for generators, but attention then forgets
+ * that tokens move together.
+ */
+export function inputRule(node: Node<"input" | "take">, region: Region, symbols?: Symbols): Zonotope {
+  const { rows, width } = node;
+  const [from, ranks] = [region.centre.shape[1], new Map(region.positions.map((position, rank) => [position, rank]))];
+  // The symbol behind each element, or −1.
+  const held = Float64Array.from(node.op === "take" ? node.index : range(rows * width), (at) => {
+    const rank = at < 0 ? undefined : ranks.get(Math.floor(at / from));
+    return rank === undefined ? -1 : rank * from + (at % from);
+  });
+  const centre = Approx.of(node.op === "take" ? take(node, region.centre, { lift: Tensor.of }) : region.centre);
+  if (symbols) {
+    const numbers = Tensor.data(Float64Array.from(range(symbols.count)), [symbols.count, 1]);
+    const isHeld = Tensor.data(held, [rows, 1, width]).sub(numbers).abs().step().neg().add(1);
+    return Zonotope.of(centre, Deviation.linear(symbols, Approx.of(isHeld.mul(region.radius))));
+  }
+  const reach = range(rows).map((row) => squaredReach(held.subarray(row * width, (row + 1) * width), region));
+  const factors = held.map((symbol, i) => (symbol < 0 ? 0 : reach[Math.floor(i / width)]));
+  const entries = Approx.of(region.radius)
+    .apply("square")
+    .mul(Tensor.data(factors, [rows, width]));
+  return Zonotope.of(centre, Deviation.fresh(Ellipsoid.diagonal(entries.upper())));
+}
