@@ -51,8 +51,8 @@ export abstract class Device<Memory = unknown> extends tf.KernelBackend {
   abstract readonly name: BackendName;
   /** What does the work, for people. */
   abstract readonly description: string;
-  /** The GEMM operations that it does in some tens of milliseconds: how much runs between two pauses. */
-  abstract readonly segmentWork: number;
+  /** Its rough rate, in GEMM operations a second. */
+  abstract readonly flops: number;
   /** The bytes of freed buffers that it keeps for reuse. */
   protected abstract readonly poolLimit: number;
 

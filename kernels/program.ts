@@ -9,6 +9,9 @@ import type { Values } from "./tensor.js";
 /** Loops index their buffers with 32-bit integers. */
 const LARGEST_BUFFER = 2 ** 31 - 1;
 
+/** How long a run goes between two pauses. */
+const SEGMENT_SECONDS = 0.02;
+
 /** Bounds a segment of tiny launches, whose cost is their overhead. */
 const LONGEST_SEGMENT = 2000;
 
@@ -56,7 +59,7 @@ export class Program<Output extends string = string> {
     }
     for (const step of plan.steps) {
       const blocks = step.buffers.map((buffer) => this.blocks[buffer]);
-      for (const part of split(step, device.segmentWork)) {
+      for (const part of split(step, device.flops * SEGMENT_SECONDS)) {
         this.append(device.bind(part, blocks), workOf(part));
         if (part.kind === "loop") this.loops.push(part.loop);
       }
@@ -65,7 +68,7 @@ export class Program<Output extends string = string> {
 
   private append(launch: () => void, work: number): void {
     const last = this.segments.at(-1);
-    if (last && last.work + work <= this.device.segmentWork && last.launches.length < LONGEST_SEGMENT) {
+    if (last && last.work + work <= this.device.flops * SEGMENT_SECONDS && last.launches.length < LONGEST_SEGMENT) {
       last.launches.push(launch);
       last.work += work;
     } else this.segments.push({ launches: [launch], work });

@@ -43,12 +43,13 @@ export async function certify<P extends Property>(options: CertifyOptions<P>): P
   const stop = new AbortController();
   const abort = (): void => stop.abort();
   const timer = setTimeout(abort, Math.min(timeout * 1000, LONGEST_TIMER));
+  const deadline = performance.now() + timeout * 1000;
   signal?.addEventListener("abort", abort);
   let model: Model | undefined;
   let findings: Draft<BaseResult> | undefined;
   try {
     model = local instanceof Model ? local : await loadModel(local, options);
-    const job = new Job({ device, cache: model.cache, signal: stop.signal, maxMemory, seed, onProgress });
+    const job = new Job({ device, cache: model.cache, signal: stop.signal, deadline, maxMemory, seed, onProgress });
     const begin = (first: Draft<BaseResult>): void => {
       findings = first;
     };

@@ -10,8 +10,6 @@ import { loadBlas, type Multiplier } from "./blas.js";
 import { builtinGemm } from "./builtin.js";
 import { type CompiledLoop, compileLoop } from "./print.js";
 
-const SEGMENT_SECONDS = 0.02;
-
 /** `choice` is a library's path, `none`, or nothing for the system's library. */
 function chooseMultiplier(choice: string | undefined): Multiplier {
   if (choice === "none") return builtinGemm;
@@ -23,7 +21,7 @@ function chooseMultiplier(choice: string | undefined): Multiplier {
 export class CpuDevice extends Device<Float64Array> {
   readonly name = "cpu";
   readonly description: string;
-  readonly segmentWork: number;
+  readonly flops: number;
   readonly hasBlas: boolean;
   protected readonly poolLimit = 128 << 20;
   private readonly multiplier: Multiplier;
@@ -34,7 +32,7 @@ export class CpuDevice extends Device<Float64Array> {
     this.multiplier = chooseMultiplier(blas);
     this.hasBlas = this.multiplier !== builtinGemm;
     this.description = this.multiplier.name;
-    this.segmentWork = this.multiplier.flops * SEGMENT_SECONDS;
+    this.flops = this.multiplier.flops;
   }
 
   protected allocateMemory(capacity: number): Float64Array {

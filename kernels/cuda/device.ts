@@ -45,7 +45,7 @@ export interface CudaOptions {
 export class CudaDevice extends Device<bigint> {
   readonly name = "cuda";
   readonly description: string;
-  readonly segmentWork = 5e11;
+  readonly flops = 2.5e13;
   protected readonly poolLimit = 4 * 2 ** 30;
   private readonly driver: Driver;
   private readonly cublas: Cublas;

@@ -6,9 +6,12 @@ import { Approx } from "./approx.js";
 import { propagateIntervals } from "./interval.js";
 import type { Region } from "./region.js";
 import type { Settings } from "./zonotope/context.js";
+import { type Cost, costOf, NO_COST } from "./zonotope/cost.js";
 import { type Options, propagateZonotopes } from "./zonotope/index.js";
 
 export type { Contract } from "./zonotope/attention/contract.js";
+
+export type { Cost };
 
 export type DomainName = "interval" | "zonotope" | "joint";
 
@@ -22,6 +25,8 @@ export interface Enclosure {
 export interface Method {
   readonly name: string;
   readonly domain: DomainName;
+  /** `symbols` is how many values of the input move. */
+  readonly cost: (root: Node, symbols: number) => Cost;
   readonly bound: (root: Node, region: Region, options: Pick<Options, "room" | "onContract">) => Task<Enclosure>;
 }
 
@@ -33,32 +38,34 @@ function* intervals(root: Node, region: Region): Task<Enclosure> {
 const zonotopes = (name: string, settings: Omit<Settings, "room">): Method => ({
   name,
   domain: settings.isJoint ? "joint" : "zonotope",
+  cost: (root, symbols) => costOf(root, symbols, settings),
   bound: (root, region, options) => propagateZonotopes(root, region, { ...settings, ...options }),
 });
 
 export const METHODS = {
-  interval: { name: "interval", domain: "interval", bound: intervals },
+  interval: { name: "interval", domain: "interval", cost: () => NO_COST, bound: intervals },
   zonotope: zonotopes("zonotope", { isExact: true, isJoint: false, degree: 1 }),
   products: zonotopes("zonotope with products", { isExact: true, isJoint: false, degree: 2 }),
   light: zonotopes("zonotope without generators", { isExact: false, isJoint: false, degree: 1 }),
-  joint: zonotopes("joint", { isExact: true, isJoint: true, degree: 2 }),
+  joint: zonotopes("joint", { isExact: true, isJoint: true, degree: 3 }),
 } satisfies Record<string, Method>;
 
 /** Generators cost time and memory for each position. From this many, trying without them first pays. */
 const MANY_POSITIONS = 3;
 
-/** A method to try; with `insteadOf`, only if that one does not fit in memory. */
 export interface Rung {
   readonly method: Method;
+  /** It runs only if this one does not fit. */
   readonly insteadOf?: Method;
+  /** It runs only where there is time and memory to spare. */
+  readonly isExtra?: boolean;
 }
 
+/** `positions` is how many tokens' worth of the input moves. */
 export function ladderFor(domain: DomainName | "auto", positions: number): Rung[] {
-  const [interval, zonotope, products, light] = (["interval", "zonotope", "products", "light"] as const).map(
-    (name) => ({ method: METHODS[name] }),
-  );
-  const fallback = { ...light, insteadOf: zonotope.method };
-  if (domain === "joint") return [{ method: METHODS.joint }];
-  if (domain !== "auto") return domain === "interval" ? [interval] : [zonotope, fallback];
-  return positions >= MANY_POSITIONS ? [interval, light, zonotope, products] : [interval, zonotope, fallback, products];
+  const { interval, zonotope, products, light, joint } = METHODS;
+  const plain = [{ method: zonotope }, { method: light, insteadOf: zonotope }];
+  if (domain !== "auto") return domain === "zonotope" ? plain : [{ method: METHODS[domain] }];
+  const extras = [products, joint].map((method) => ({ method, isExtra: true }));
+  return [{ method: interval }, ...(positions >= MANY_POSITIONS ? [{ method: light }, plain[0]] : plain), ...extras];
 }

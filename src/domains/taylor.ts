@@ -70,13 +70,14 @@ function derivativesOf(curve: Curve, x: Approx, order: number): Approx[] {
 }
 
 /** Of the polynomial that stands for a smooth activation. */
-export type Degree = 1 | 2;
+export type Degree = 1 | 2 | 3;
 
-/** f(z + δ) = value + slope · δ + bend · δ² + e, for |δ| ≤ radius. */
+/** f(z + δ) = value + slope · δ + bend · δ² + twist · δ³ + e, for |δ| ≤ radius. */
 export interface Expansion {
   readonly value: Approx;
   readonly slope: Approx;
   readonly bend?: Approx;
+  readonly twist?: Approx;
   /** |e| ≤ gap. */
   readonly gap: Tensor;
   /** |e| ≤ curvature · δ², if f is smooth. */
@@ -106,9 +107,11 @@ function expandCurve(curve: Curve, z: Approx, radius: Tensor, degree: Degree): E
   const curvatureOf = (bound: Tensor): Tensor => roundUp(bound.add(radius.mul(TINY)));
   const [value, slope] = at;
   const square = Approx.of(radius).apply("square");
-  if (degree === 2) {
-    const curvature = curvatureOf(third.min(over[2].sub(at[2]).magnitude().mul(0.5)));
-    return { value, slope, bend: at[2].mul(0.5), curvature, gap: square.mul(curvature).upper() };
+  if (degree > 1) {
+    const beyondSquare = third.min(over[2].sub(at[2]).magnitude().mul(0.5));
+    const curvature = curvatureOf(degree === 2 ? beyondSquare : term(over, 4).min(beyondSquare.add(term(at, 3))));
+    const twist = degree === 3 ? at[3].div(6) : undefined;
+    return { value, slope, bend: at[2].mul(0.5), twist, curvature, gap: square.mul(curvature).upper() };
   }
   const curvature = curvatureOf(term(over, 2).min(term(at, 2).add(third)));
   // Over a wide range the slope's own spread, or the value's, gives less.

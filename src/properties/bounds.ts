@@ -33,7 +33,7 @@ export async function findBounds(
   // A layer that widens its input, as to a vocabulary, would need a far larger ellipsoid than any before it.
   const margins = (): Margins => (root.width > input.width && readLastLayer(builder, root, (rows) => rows)) || { root };
   const ladder = new Ladder(instance, { key: "bounds", margins }, domain);
-  for (const method of ladder.methods()) {
+  for (const { method } of ladder.climb()) {
     const box = await ladder.bound(method, eps, (fraction) =>
       job.options.onProgress({ stage: "bound", fraction, eps }),
     );

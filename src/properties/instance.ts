@@ -24,11 +24,20 @@ import type { Subject } from "./subject.js";
 /** What to bound. */
 export type Target = Pick<Claim, "key" | "margins">;
 
+/** What to bound, and how. `room` is the most values in a temporary. */
+export interface Approach {
+  readonly method: Method;
+  readonly room: number;
+  readonly target: Target;
+}
+
 export interface Box {
   readonly lower: Float64Array;
   readonly upper: Float64Array;
   /** Empty for a domain that makes none. */
   readonly contracts: Contracts;
+  /** How long it ran, once it was compiled. */
+  readonly seconds: number;
 }
 
 type Parts = Record<string, Float64Array>;
@@ -121,16 +130,16 @@ export class Instance {
   }
 
   /** The radius is an input, so one plan serves a whole search. */
-  boundPlan(method: Method, target: Target): Promise<Plan> {
+  private boundPlan({ method, room, target }: Approach): Promise<Plan> {
     const { positions, norm } = this.around;
     const network = this.network.root;
-    return this.plan(`${method.name} ${norm} ${positions} ${target.key}`, function* (centre) {
+    return this.plan(`${method.name} ${room} ${norm} ${positions} ${target.key}`, function* (centre) {
       const layers: Node[] = layersOf(network);
       const [{ root, readouts }, constant] = [target.margins(), constants()];
       const region = { centre, radius: Tensor.input("radius", []), positions, norm };
       const contracts: Contract[] = [];
       const set = yield* method.bound(root, region, {
-        room: 2 ** 25,
+        room,
         onContract: (layer, contract) => {
           contracts[layers.indexOf(layer)] = contract;
         },
@@ -143,12 +152,14 @@ export class Instance {
     });
   }
 
-  async bound(method: Method, target: Target, radius: number, onProgress: (fraction: number) => void): Promise<Box> {
+  async bound(approach: Approach, radius: number, onProgress: (fraction: number) => void): Promise<Box> {
     const inputs = { x: this.around.centre, radius: Float64Array.of(radius) };
-    const outputs = await this.job.run(await this.boundPlan(method, target), inputs, onProgress);
+    const [plan, start] = [await this.boundPlan(approach), performance.now()];
+    const outputs = await this.job.run(plan, inputs, onProgress);
+    const seconds = (performance.now() - start) / 1000;
     const [lower, upper] = ["lower", "upper"].map((end) =>
       Float64Array.from(unflatten("box", outputs).flatMap((box) => [...box[end]])),
     );
-    return { lower, upper, contracts: unflatten("layer", outputs) as Contracts };
+    return { lower, upper, contracts: unflatten("layer", outputs) as Contracts, seconds };
   }
 }

@@ -1,60 +1,128 @@
-// The bounds to try on one instance, from the cheapest to the tightest that fits.
+// Plans the bounds on one instance: from the cheapest to the tightest that fits the time and the memory.
 
-import { OutOfMemoryError } from "../../kernels/device.js";
-import { workOf } from "../../kernels/plan.js";
-import { type DomainName, ladderFor, type Method } from "../domains/index.js";
-import type { Contracts } from "./heads.js";
+import { BYTES_PER_VALUE, OutOfMemoryError } from "../../kernels/device.js";
+import { type Cost, type DomainName, ladderFor, type Method, type Rung } from "../domains/index.js";
+import { mebibytes } from "../search/job.js";
+import { type Contracts, layersOf } from "./heads.js";
 import { allFinite, type Box, type Instance, type Target } from "./instance.js";
 import type { Reason } from "./types.js";
 
-/** A bound is slow if it takes more segments than this: about a second. */
-const SLOW_SEGMENTS = 50;
+/** A bound of this many seconds is slow: worth an attack first, and long enough to time the device by. */
+const SLOW = 1;
+
+/** A bound is not started if it is expected to overrun the time left by this factor. Estimates are rough. */
+const OVERRUN = 1.5;
+
+/** The most values in a temporary, 1 GiB. While memory is short it shrinks by steps, to a limit: chunks slow compiling. */
+const [MOST_ROOM, ROOM_STEP, MOST_CHUNKS] = [2 ** 27, 4, 64];
+
+interface Shortage {
+  readonly reason: Extract<Reason, "memory" | "timeout">;
+  readonly detail: string;
+}
 
 export class Ladder {
   /** Of the last bound that ran, finite or not. */
   contracts: Contracts = [];
-  /** The methods that have been passed over for want of memory. */
-  private readonly shortages = new Map<Method, OutOfMemoryError>();
+  private readonly rungs: readonly Rung[];
+  private readonly costs: ReadonlyMap<Method, Cost>;
+  private readonly rooms = new Map<Method, number>();
+  /** The methods that have been passed over. */
+  private readonly shortages = new Map<Method, Shortage>();
+  /** The cost model's operations a second, once a slow bound has run. */
+  private rate?: number;
 
   constructor(
     private readonly instance: Instance,
     private readonly target: Target,
-    private readonly domain: DomainName | "auto",
-  ) {}
-
-  get shortage(): OutOfMemoryError | undefined {
-    return this.shortages.values().next().value;
+    domain: DomainName | "auto",
+  ) {
+    const [{ positions, width }, { root }] = [instance.around, instance.network];
+    const symbols = positions.length * width;
+    // An image is one position, and many tokens.
+    this.rungs = ladderFor(domain, Math.max(positions.length, symbols / (layersOf(root)[0]?.args.x.width ?? width)));
+    this.costs = new Map(this.rungs.map(({ method }) => [method, method.cost(root, symbols)]));
   }
 
-  *methods(): Generator<Method> {
-    for (const { method, insteadOf } of ladderFor(this.domain, this.instance.around.positions.length)) {
-      if (!insteadOf || this.shortages.has(insteadOf)) yield method;
+  private cost(method: Method): Cost {
+    return this.costs.get(method) as Cost;
+  }
+
+  private seconds(method: Method): number {
+    return this.cost(method).work / (this.rate ?? this.instance.job.options.device.flops);
+  }
+
+  isSlow(method: Method): boolean {
+    return this.cost(method).work > SLOW * this.instance.job.options.device.flops;
+  }
+
+  /** Why the cost model rules a method out, if it does. */
+  private obstacle(method: Method): Shortage | undefined {
+    const { job } = this.instance;
+    const [bytes, seconds] = [this.cost(method).values * BYTES_PER_VALUE, this.seconds(method)];
+    if (bytes > job.memoryLimit())
+      return {
+        reason: "memory",
+        detail: `does not fit in memory: it needs over ${mebibytes(bytes)}, of ${mebibytes(job.memoryLimit())}`,
+      };
+    if (!this.isSlow(method) || seconds <= OVERRUN * job.secondsLeft()) return undefined;
+    return {
+      reason: "timeout",
+      detail: `would take about ${Number(seconds.toPrecision(2))} s, which the time limit does not leave`,
+    };
+  }
+
+  /** `bounds` is how many the caller expects to ask of each. A rung is left out where it would crowd out a tighter one. */
+  *climb(bounds = 1): Generator<Rung> {
+    for (const [i, rung] of this.rungs.entries()) {
+      const { method, insteadOf, isExtra } = rung;
+      const left = this.instance.job.secondsLeft() / bounds;
+      const crowds = ({ method: later }: Rung): boolean =>
+        !this.obstacle(later) && this.seconds(later) <= left && this.seconds(later) + this.seconds(method) > left;
+      if (isExtra && this.rungs.slice(i + 1).some(crowds)) continue;
+      if (!insteadOf || this.shortages.has(insteadOf)) yield rung;
     }
   }
 
-  async isSlow(method: Method): Promise<boolean> {
-    const { steps } = await this.instance.boundPlan(method, this.target);
-    const work = steps.reduce((sum, step) => sum + workOf(step), 0);
-    return work > SLOW_SEGMENTS * this.instance.job.options.device.segmentWork;
+  /** Whether a bound by this method can still be had. */
+  affords(method: Method): boolean {
+    const shortage = this.shortages.get(method) ?? this.obstacle(method);
+    if (shortage) this.shortages.set(method, shortage);
+    return !shortage;
   }
 
   /** A box around the target within `radius`, if the method fits and gives a finite one. */
   async bound(method: Method, radius: number, onProgress: (fraction: number) => void): Promise<Box | undefined> {
-    try {
-      const box = await this.instance.bound(method, this.target, radius, onProgress);
-      this.contracts = box.contracts;
-      // Infinity > 0 too, so a proof needs every bound to be finite.
-      return allFinite([box.lower, box.upper, ...box.contracts.flatMap(Object.values)]) ? box : undefined;
-    } catch (error) {
-      if (!(error instanceof OutOfMemoryError)) throw error;
-      this.shortages.set(method, error);
-      return undefined;
+    const { work, widest } = this.cost(method);
+    while (this.affords(method)) {
+      const room = this.rooms.get(method) ?? MOST_ROOM;
+      try {
+        const box = await this.instance.bound({ method, room, target: this.target }, radius, onProgress);
+        if (this.isSlow(method)) this.rate = work / box.seconds;
+        this.contracts = box.contracts;
+        // Infinity > 0 too, so a proof needs every bound to be finite.
+        return allFinite([box.lower, box.upper, ...box.contracts.flatMap(Object.values)]) ? box : undefined;
+      } catch (error) {
+        if (!(error instanceof OutOfMemoryError)) throw error;
+        const less = Math.min(room, widest) / ROOM_STEP;
+        this.rooms.set(method, less);
+        if (!(less * MOST_CHUNKS > widest))
+          this.shortages.set(method, { reason: "memory", detail: `does not fit in memory: ${error.message}` });
+      }
     }
+    return undefined;
   }
 
-  /** Why it fell short. `loose` is the detail if it was not for memory. */
+  /** What kept a bound that was called for from running. The extra rungs of `auto` are not called for. */
+  get shortage(): { reason: Reason; detail: string } | undefined {
+    const missed = this.rungs.flatMap(({ method, isExtra }) => (isExtra ? [] : (this.shortages.get(method) ?? [])));
+    // Rungs get dearer, so the first says the least that it would take to go on.
+    return missed[0] && { reason: missed[0].reason, detail: `the bound ${missed[0].detail}` };
+  }
+
+  /** Why it fell short. `loose` is the detail if nothing that was called for was left out. */
   explain(loose: string): { reason: Reason; detail: string } {
-    if (!this.shortage) return { reason: "loose", detail: loose };
-    return { reason: "memory", detail: `the tightest bound does not fit in memory: ${this.shortage.message}` };
+    const [extra] = this.shortages.values();
+    return this.shortage ?? { reason: "loose", detail: extra ? `${loose}; a tighter bound ${extra.detail}` : loose };
   }
 }

@@ -5,7 +5,7 @@ import type { Model } from "../model/model.js";
 import type { Effort } from "../search/attack.js";
 import { lengthOf, rowOf } from "../search/balls.js";
 import type { Job, Progress } from "../search/job.js";
-import { bracket } from "../search/radius.js";
+import { bracket, extrapolate, type Search } from "../search/radius.js";
 import { chooseQuestion } from "./claims/choose.js";
 import { type Claim, smallest } from "./claims/claim.js";
 import { type Contracts, describeHeads } from "./heads.js";
@@ -25,10 +25,15 @@ const TIE = 1e-9;
 /** Where a radius search starts and where it gives up, as multiples of an embedding's length. */
 const [FIRST_RADIUS, SMALLEST_RADIUS, LARGEST_RADIUS] = [0.02, 1e-14, 1e4];
 
+/** A tighter method starts this far past the last one's radius, and takes about this many bounds. */
+const [NEXT_METHOD, BOUNDS_A_SEARCH] = [1.08, 3];
+
 /** One run. It writes each finding as soon as it holds, so `findings` is a true result whenever the run is stopped. */
 class Decision {
   /** Of the bound that gave the last proof. */
   contracts?: Contracts;
+  /** Whether a search has found where some zonotope's proofs end. */
+  private isNear = false;
 
   constructor(
     private readonly instance: Instance,
@@ -66,8 +71,8 @@ class Decision {
   /** A quick attack comes before the first slow bound, and a thorough one after the last. */
   async decide(eps: number): Promise<void> {
     let isAttacked = false;
-    for (const method of this.ladder.methods()) {
-      if (!isAttacked && (await this.ladder.isSlow(method))) {
+    for (const { method } of this.ladder.climb()) {
+      if (!isAttacked && this.ladder.isSlow(method)) {
         isAttacked = true;
         if (await this.breaks(eps, QUICK)) break;
       }
@@ -76,29 +81,27 @@ class Decision {
     if (this.findings.witness || (await this.breaks(eps, THOROUGH))) this.findings.verdict = "falsified";
   }
 
-  async search(): Promise<void> {
-    const { findings } = this;
-    const { centre, positions, norm, width } = this.instance.around;
-    const length = Math.max(...positions.map((position) => lengthOf(rowOf(centre, position, width), norm))) || 1;
-    const start = (FIRST_RADIUS * length) / positions.length;
-    const [least, greatest] = [length * SMALLEST_RADIUS, length * LARGEST_RADIUS];
-    let certified = 0;
-    // A method that has failed at one radius is not tried at a larger one.
-    const failures = new Map<Method, number>();
-    const isProved = async (radius: number): Promise<boolean> => {
-      for (const method of this.ladder.methods()) {
-        if (radius >= (failures.get(method) ?? Number.POSITIVE_INFINITY)) continue;
-        if (await this.proves(method, radius)) {
-          certified = radius;
-          findings.radius = { certified };
-          return true;
-        }
-        failures.set(method, radius);
-      }
-      return false;
+  /** Goes on from the largest radius that a looser method proved. */
+  private async widen(method: Method, scale: Omit<Search, "ratio">): Promise<void> {
+    const { findings, ladder } = this;
+    const losses: [number, number][] = [];
+    const isProved = async (radius: number): Promise<boolean | undefined> => {
+      if (!ladder.affords(method)) return undefined;
+      if (!(await this.proves(method, radius))) return false;
+      findings.radius = { ...findings.radius, certified: radius };
+      losses.push([radius, 1 - Number(findings.margin.lower) / Number(findings.margin.nominal)]);
+      return true;
     };
-    await bracket(isProved, { least, greatest, start, ratio: 1.02 });
+    const known = findings.radius?.certified ?? 0;
+    // What intervals prove on a deep network says nothing of where the next method ends.
+    const from = known >= scale.start || this.isNear ? { start: known * NEXT_METHOD, stride: NEXT_METHOD } : {};
+    await bracket(isProved, { ...scale, ...from, known, ratio: 1.02, guess: () => extrapolate(losses) });
+    this.isNear ||= method.domain !== "interval" && Boolean(findings.radius?.certified);
+  }
 
+  private async narrow({ least, greatest, start }: Omit<Search, "ratio">): Promise<void> {
+    const { findings } = this;
+    const certified = findings.radius?.certified ?? 0;
     const effort = this.instance.network.root.width > 2 ? THOROUGH : SEARCHING;
     const survives = async (radius: number): Promise<boolean> => {
       if (!(await this.breaks(radius, effort))) return true;
@@ -111,6 +114,23 @@ class Decision {
       start: Math.max(8 * certified, start),
       ratio: 1.03,
     });
+  }
+
+  /** The attack comes before the extra bounds, which may take all the time that is left. */
+  async search(): Promise<void> {
+    const { centre, positions, norm, width } = this.instance.around;
+    const length = Math.max(...positions.map((position) => lengthOf(rowOf(centre, position, width), norm))) || 1;
+    const start = (FIRST_RADIUS * length) / positions.length;
+    const scale = { start, least: length * SMALLEST_RADIUS, greatest: length * LARGEST_RADIUS };
+    let isAttacked = false;
+    for (const { method, isExtra } of this.ladder.climb(BOUNDS_A_SEARCH)) {
+      if (isExtra && !isAttacked) {
+        isAttacked = true;
+        await this.narrow(scale);
+      }
+      await this.widen(method, scale);
+    }
+    if (!isAttacked) await this.narrow(scale);
   }
 }
 

@@ -32,7 +32,9 @@ export class Recent<K, V> {
 }
 
 const MOST_PLANS = 12;
-const MOST_IDLE_PROGRAMS = 6;
+const MOST_IDLE_PROGRAMS = 8;
+/** Beside a program that is being loaded. */
+const MOST_IDLE_BYTES = 2 ** 29;
 
 /** A model's compiled plans and loaded programs. A program is taken out while it runs, so calls never share one. */
 export class ProgramCache {
@@ -72,15 +74,27 @@ export interface JobOptions {
   readonly device: Device;
   readonly cache: ProgramCache;
   readonly signal: AbortSignal;
+  /** When the signal will stop it at the latest, on the clock of `performance.now()`. */
+  readonly deadline: number;
   readonly maxMemory: number;
   readonly seed: number;
   readonly onProgress: (progress: Progress) => void;
 }
 
-const mebibytes = (bytes: number): string => `${Number((bytes / 2 ** 20).toPrecision(3))} MiB`;
+export const mebibytes = (bytes: number): string => `${Number((bytes / 2 ** 20).toPrecision(3))} MiB`;
 
 export class Job {
   constructor(readonly options: JobOptions) {}
+
+  secondsLeft(): number {
+    return (this.options.deadline - performance.now()) / 1000;
+  }
+
+  /** No program can have more bytes than this, even once all others are freed. */
+  memoryLimit(): number {
+    const { device, maxMemory } = this.options;
+    return Math.min(maxMemory, device.availableBytes() + device.memory().numBytes);
+  }
 
   /** `key` must determine what `trace` records. */
   plan<Output extends string>(key: string, trace: () => Task<Record<Output, Tensor>>): Promise<Plan<Output>> {
@@ -102,7 +116,8 @@ export class Job {
     const loaded = cache.take(plan, device);
     if (loaded) return loaded;
     const fits = (): boolean => bytesOf(plan, device) <= device.availableBytes();
-    while (!(fits() && needed + cache.idleBytes(device) <= maxMemory) && cache.trim());
+    const spare = Math.min(MOST_IDLE_BYTES, maxMemory - needed);
+    while (!(fits() && cache.idleBytes(device) <= spare) && cache.trim());
     if (!fits()) throw refuse(`${mebibytes(device.availableBytes())} is free`);
     return new Program(plan, device);
   }

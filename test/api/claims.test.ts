@@ -176,7 +176,7 @@ describe.each([12, 300])("a language model of %i tokens", (vocabulary) => {
     });
     const [truth, start] = [await logitsAfter(prompt), 2 * vocabulary];
     expect([domain, truth.filter((logit, i) => !(lower[start + i] < logit && logit < upper[start + i]))]).toEqual([
-      "zonotope",
+      "joint",
       [],
     ]);
   });

@@ -30,7 +30,7 @@ it("leaks nothing over a thousand calls, whatever their end", async () => {
     const onProgress = ({ stage }) => i % 50 === 7 && stage === "bound" && stop.abort("stopped");
     const options = {
       model,
-      property: tiny(i, i % 50 === 9 ? 50 : 1e-3),
+      property: tiny(i % 250, i % 50 === 9 ? 50 : 1e-3),
       signal: stop.signal,
       onProgress,
       maxMemory: i % 50 === 8 ? 1 : undefined,
@@ -115,7 +115,7 @@ it.each(["1KiB", "8MiB"])("finds out that a bound does not fit in %s before it s
   expect(result).toMatchObject({
     verdict: "unknown",
     reason: "memory",
-    detail: expect.stringMatching(/needs [\d.]+ MiB/),
+    detail: expect.stringMatching(/needs (over )?[\d.]+ MiB/),
   });
   expect(stages).not.toContain("bound");
 });

@@ -172,7 +172,7 @@ for (const [name, open] of Object.entries(BACKENDS)) {
     });
 
     it("gives the same results when it is cut into segments", async () => {
-      const hurried = Object.create(device, { segmentWork: { value: 3000 } });
+      const hurried = Object.create(device, { flops: { value: 1.5e5 } });
       const products = {
         looped: random([23, 5, 20], 1).apply("tanh").sum(2),
         across: random([23, 5, 20], 1).rows([4, 0, 9, 9, 2, 22, 7]).reduce("max", [1]),

@@ -42,7 +42,7 @@ export const DOMAINS = {
   zonotope: zonotopes(),
   "zonotope with products": zonotopes({ degree: 2 }),
   "zonotope without generators": zonotopes({ isExact: false }),
-  joint: zonotopes({ isJoint: true, degree: 2 }),
+  joint: zonotopes({ isJoint: true, degree: 3 }),
 };
 
 /** Q⁻¹r, by Gaussian elimination, which needs no pivoting for a positive definite Q. */

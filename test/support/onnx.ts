@@ -121,10 +121,12 @@ export async function oracle(bytes, feeds) {
   env.wasm.numThreads = 1;
   const options = { graphOptimizationLevel: "disabled", logSeverityLevel: 3 };
   const session = await InferenceSession.create(bytes, options);
-  const tensors = Object.entries(feeds).map(([name, [type, values, shape]]) => [
-    name,
-    new Tensor(type, Array.from(values, type === "int64" ? BigInt : type === "bool" ? Boolean : Number), shape),
-  ]);
+  const tensors = Object.entries(feeds)
+    .filter(([name]) => session.inputNames.includes(name))
+    .map(([name, [type, values, shape]]) => [
+      name,
+      new Tensor(type, Array.from(values, type === "int64" ? BigInt : type === "bool" ? Boolean : Number), shape),
+    ]);
   const { data, dims } = (await session.run(Object.fromEntries(tensors)))[session.outputNames[0]];
   await session.release();
   return { values: [...data], shape: dims };

@@ -1,6 +1,7 @@
 // The rule for an activation, with the layers around it and its gate.
 
 import { arrange } from "../../../kernels/einsum.js";
+import { range } from "../../../kernels/shape.js";
 import { Tensor } from "../../../kernels/tensor.js";
 import { project } from "../../graph/evaluate.js";
 import type { Node } from "../../graph/ir.js";
@@ -10,7 +11,7 @@ import { roundUp } from "../rounding.js";
 import { type Expansion, expand } from "../taylor.js";
 import { chunksOf, joined } from "./chunks.js";
 import type { Context } from "./context.js";
-import { Ellipsoid, mixFactors, topEigenvalue } from "./ellipsoid.js";
+import { Ellipsoid, mergeFactors, mixFactors, topEigenvalue } from "./ellipsoid.js";
 import { RowMap } from "./map.js";
 import { Deviation, Zonotope } from "./zonotope.js";
 
@@ -29,21 +30,41 @@ function weightedGram(matrix: Approx | undefined, scale: Tensor): Approx {
 }
 
 /**
- * Contains (bend ∘ δ²) · down. If δ is in E(Z), then δ∘δ is in E(Z∘Z). That keeps the signs that cancel between hidden
- * units, at the price of a matrix as wide as the hidden layer.
+ * Contains (Σ coefficientsₖ ∘ δᵏ⁺²) · down. If δ is in E(Z), then δ∘δ is in E(Z∘Z), and so on. That keeps the signs that cancel
+ * between hidden units, at the price of a matrix as wide as the hidden layer. `radius` serves to weigh the powers.
  */
-function squares(
+function powers(
   input: Ellipsoid,
-  up: Approx | undefined,
-  bend: Approx,
-  down: Approx | undefined,
+  coefficients: readonly Approx[],
+  radius: Tensor,
+  [up, down]: readonly (Approx | undefined)[],
   room: number,
 ): Ellipsoid {
-  const [first, last] = [up, down].map((weight) => weight?.arrange("df->zdf"));
-  return input.inChunks(bend.shape[1] ** 2, room, (blocks) => {
-    const hidden = first ? blocks.image(first) : blocks;
-    const products = hidden.times(hidden).scaled(bend.arrange("if->izf"));
-    return last ? products.image(last) : products;
+  const reach = down ? arrange(down.norm(-1), "fz", "zf") : 1;
+  const sizes = coefficients.map(({ value }, k) => {
+    const extremes = range(k + 2).reduce((product) => product.mul(radius), value.mul(reach));
+    return extremes
+      .apply("square")
+      .sum(...(input.pairs ? [0, 1] : [1]))
+      .apply("sqrt")
+      .reshape([1, input.pairs ? 1 : input.count, 1]);
+  });
+  const factors = Approx.of(mergeFactors(Tensor.join(sizes), 0)).root();
+  const scales = coefficients.map((own, k) =>
+    own.mul(factors.rows([k]).reshape(sizes[k].shape.slice(1))).arrange("if->izf"),
+  );
+  return input.inChunks(radius.shape[1] ** 2, room, (blocks) => {
+    const hidden = up ? blocks.image(up.arrange("df->zdf")) : blocks;
+    let power = hidden;
+    const terms = scales.map((scale) => {
+      power = power.times(hidden);
+      return power.scaled(scale).matrix;
+    });
+    const sum = new Ellipsoid(
+      terms.reduce((a, b) => a.add(b)),
+      hidden.pairs,
+    );
+    return down ? sum.image(down.arrange("fd->zfd")) : sum;
   });
 }
 
@@ -52,8 +73,8 @@ interface Branch extends Pick<Expansion, "slope" | "curvature"> {
   readonly weight: Approx | undefined;
 }
 
-/** A hidden unit is value + Σ slope · δ + bend · δ₀² + e, where |e| ≤ gap, and |e| ≤ Σ curvature · δ² if all have one. */
-interface Hidden extends Pick<Expansion, "value" | "bend" | "gap"> {
+/** A hidden unit is value + Σ slope · δ + bend · δ₀² + twist · δ₀³ + e, where |e| ≤ gap, and |e| ≤ Σ curvature · δ² if all have one. */
+interface Hidden extends Pick<Expansion, "value" | "bend" | "twist" | "gap"> {
   readonly branches: readonly Branch[];
 }
 
@@ -77,7 +98,11 @@ function gated({ value, gap, branches: [own] }: Hidden, r: Tensor, gate: Approx,
 }
 
 /** The diagonal of an ellipsoid around the errors e of the hidden units. */
-function spreadOf({ gap, branches }: Hidden, enclosure: Ellipsoid, down: Approx | undefined): Tensor {
+function spreadOf(
+  { gap, branches }: Pick<Hidden, "gap" | "branches">,
+  enclosure: Ellipsoid,
+  down: Approx | undefined,
+): Tensor {
   if (branches.some(({ curvature }) => !curvature)) {
     // A box is a sum of segments, each weighed by how far it reaches after `down`.
     return mixFactors(gap, down ? arrange(down.norm(-1), "fz", "zf") : Tensor.of(1).expand([1, gap.shape[1]]), -1);
@@ -102,31 +127,36 @@ export function activationRule(
 ): Zonotope {
   const { constant, degree, isJoint, room } = context;
   const [up, gate, down] = [args.up, args.gate, args.down].map((weight) => weight && constant(weight));
-  const isBare = !(up || down);
-  const linearise = (list: number[]): Record<"value" | "jacobian" | "errors", Approx> & { bend?: Approx } => {
-    const deviation = x.deviation.alone(list);
-    const centreOf = (weight?: Node, bias?: Node): Approx => {
-      const product = project(INTERVALS, constant, Approx.of(x.centre.rows(list)), weight);
-      return bias ? product.add(bias.rows === 1 ? constant(bias) : constant(bias).rows(list)) : product;
-    };
-    const radiusOf = (weight?: Approx): Tensor => deviation.extents(weight?.arrange("df->zdf"));
-    const radius = radiusOf(up);
-    const { slope, curvature, ...rest } = expand(curve, centreOf(args.up, args.bias), radius, gate ? 1 : degree);
-    const plain: Hidden = { ...rest, branches: [{ weight: up, slope, curvature }] };
-    const hidden = gate ? gated(plain, radius, gate, centreOf(args.gate, args.gateBias), radiusOf(gate)) : plain;
-    const matrices = (): Approx[] => hidden.branches.map((branch) => sandwich(branch.weight, branch.slope, down));
-    return {
-      value: hidden.value,
-      bend: hidden.bend,
-      errors: weightedGram(down?.arrange("ab->ba"), spreadOf(hidden, deviation.enclosure(), down)),
-      jacobian: isBare ? slope : matrices().reduce((a, b) => a.add(b)),
-    };
-  };
-  const each = args.x.width * (args.up ?? args.x).width;
-  const { value, bend, errors, jacobian } = joined(chunksOf(rows, each, room).map(linearise));
+  const chunks = chunksOf(rows, args.x.width * (args.up ?? args.x).width, room);
+  const parts = chunks.map((list) => x.deviation.alone(list));
+  const centreOf = (weight?: Node, bias?: Node): Approx =>
+    project(INTERVALS, constant, Approx.of(x.centre), weight, bias);
+  const radiusOf = (weight?: Approx): Tensor =>
+    Tensor.join(parts.map((part) => part.extents(weight?.arrange("df->zdf"))));
+  const radius = radiusOf(up);
+  const { slope, curvature, ...rest } = expand(curve, centreOf(args.up, args.bias), radius, gate ? 1 : degree);
+  const plain: Hidden = { ...rest, branches: [{ weight: up, slope, curvature }] };
+  const { value, bend, twist, gap, branches } = gate
+    ? gated(plain, radius, gate, centreOf(args.gate, args.gateBias), radiusOf(gate))
+    : plain;
 
-  const second = bend ? [squares(x.deviation.enclosure(isJoint), up, bend, down, room)] : [];
+  const { errors, jacobian } = joined(
+    chunks.map((list, i) => {
+      const own = branches.map((branch) => ({
+        ...branch,
+        slope: branch.slope.rows(list),
+        curvature: branch.curvature?.rows(list),
+      }));
+      const spread = spreadOf({ gap: gap.rows(list), branches: own }, parts[i].enclosure(), down);
+      const matrices = up || down ? own.map((branch) => sandwich(branch.weight, branch.slope, down)) : undefined;
+      return { errors: weightedGram(down?.arrange("ab->ba"), spread), jacobian: matrices?.reduce((a, b) => a.add(b)) };
+    }),
+  );
+  const higher = [bend, twist].filter((coefficient) => coefficient !== undefined);
+  const second = bend
+    ? [powers(Ellipsoid.settled(x.deviation.enclosure(isJoint)), higher, radius, [up, down], room)]
+    : [];
   const fresh = Deviation.fresh(Ellipsoid.sum([new Ellipsoid(errors), ...second]));
-  const linear = x.deviation.through(isBare ? RowMap.diagonal(jacobian) : RowMap.dense(jacobian), width);
+  const linear = x.deviation.through(jacobian ? RowMap.dense(jacobian) : RowMap.diagonal(slope), width);
   return Zonotope.of(project(INTERVALS, constant, value, args.down), linear.plus(fresh));
 }

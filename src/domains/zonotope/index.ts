@@ -74,7 +74,7 @@ function rules(region: Region, { onContract, ...settings }: Options): Rules<Zono
     mean: ({ args: { x } }, { get }) =>
       linear(get(x), Approx.of(Tensor.of(x.width)).apply("recip").expand([x.width, 1])),
     activation: (node, scope) => activationRule(node, settled(node.args.x, scope), context),
-    norm: (node, scope) => normRule(node, settled(node.args.x, scope), context),
+    norm: (node, scope) => normRule(node, settled(node.args.x, scope), constant),
     softmax: (node, scope) => softmaxRule(node, settled(node.args.x, scope), constant),
     attention(node, scope) {
       const [x, memory] = [node.args.x, node.args.memory ?? node.args.x].map((part) =>

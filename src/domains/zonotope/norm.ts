@@ -15,42 +15,28 @@ import { meanOf } from "../../graph/evaluate.js";
 import type { Node } from "../../graph/ir.js";
 import { Approx } from "../approx.js";
 import { INTERVALS } from "../interval.js";
-import type { Context } from "./context.js";
 import { Ellipsoid } from "./ellipsoid.js";
 import { RowMap } from "./map.js";
 import { Deviation, Zonotope } from "./zonotope.js";
 
-/** C·S·C for the centring matrix C is S − l·1ᵀ − 1·rᵀ, where l and r are S's row and column means, less half their mean. */
-function centredSet({ matrix, pairs, width }: Ellipsoid): Ellipsoid {
-  const meansAlong = (spec: string): Approx => {
-    const means = Approx.einsum(spec, matrix, Tensor.of(1).expand([width]).copy()).div(width);
-    return means.sub(meanOf(means, INTERVALS).mul(0.5));
-  };
-  const left = meansAlong("iAB,B->iA");
-  const right = pairs ? meansAlong("iAB,A->iB") : left;
-  return new Ellipsoid(matrix.sub(left.arrange("ia->iaz")).sub(right.arrange("ib->izb")), pairs);
+/** C·S·C for the centring matrix C: with m the row means of S less half their mean, it is S − m·1ᵀ − 1·mᵀ. */
+function centredSet(set: Ellipsoid): Ellipsoid {
+  const sums = Approx.einsum("iAB,B->iA", set.matrix, Tensor.of(1).expand([set.width]).copy());
+  const means = sums.div(set.width);
+  const m = means.sub(meanOf(means, INTERVALS).mul(0.5));
+  return new Ellipsoid(set.matrix.sub(m.arrange("ia->iaz")).sub(m.arrange("ib->izb")));
 }
 
-/**
- * Contains the products aᵢ·δᵢ of all rows at once, for δ in a joint `set` and aᵢ = δᵢ·dᵢ. Along any direction z they add
- * up to uᵀMu, with M = Σᵢ Lᵢᵀzᵢ·(Lᵢᵀdᵢ)ᵀ and Sᵢⱼ = LᵢLⱼᵀ. That is at most the Frobenius norm of M's symmetric part, whose
- * square is (tr MᵀM + tr MM)/2 = Σ zᵢᵀ(dᵢᵀSᵢⱼdⱼ·Sᵢⱼ + Sᵢⱼdⱼ·dᵢᵀSᵢⱼ)zⱼ/2.
- */
-function jointProducts(set: Ellipsoid, directions: Approx): Ellipsoid {
-  const [left, right] = set.sides(directions);
-  const [column, row] = [Approx.einsum("pAB,pB->pA", set.matrix, right), Approx.einsum("pAB,pA->pB", set.matrix, left)];
-  const direct = set.matrix.mul(Approx.einsum("pA,pA->p", left, column).arrange("p->pyz"));
-  return new Ellipsoid(direct.add(Approx.einsum("pA,pB->pAB", column, row)).mul(0.5), set.pairs);
-}
-
-export function normRule({ args, centred, epsilon, width }: Node<"norm">, x: Zonotope, context: Context): Zonotope {
-  const { constant } = context;
+export function normRule(
+  { args, centred, epsilon, width }: Node<"norm">,
+  x: Zonotope,
+  constant: (node: Node) => Approx,
+): Zonotope {
   const centre = Approx.of(x.centre);
   const y = centred ? centre.sub(meanOf(centre, INTERVALS)) : centre;
   const inverse = y.apply("square").sum(-1).add(Approx.of(epsilon).mul(width)).apply("recip");
-  const enclosed = (isJoint: boolean): Ellipsoid =>
-    centred ? centredSet(x.deviation.enclosure(isJoint)) : x.deviation.enclosure(isJoint);
-  const set = enclosed(false);
+  const enclosure = x.deviation.enclosure();
+  const set = centred ? centredSet(enclosure) : enclosure;
 
   const a = inverse.mul(x.deviation.extents(y.arrange("id->idz"))).upper();
   const b = inverse.mul(arrange(set.top(), "iyz", "iy")).upper();
@@ -67,17 +53,13 @@ export function normRule({ args, centred, epsilon, width }: Node<"norm">, x: Zon
   const jacobian = Approx.einsum("AB,iB->iAB", identity, gain).sub(Approx.einsum("iA,iB->iAB", y.mul(inverse), normal));
 
   const along = normal.mul(eta.sub(eta.value).magnitude());
-  const rankOne = new Ellipsoid(Approx.einsum("iA,iB->iAB", along, along));
-  const linear = x.deviation.through(RowMap.dense(jacobian));
-  const middle = normal.mul(Approx.of(eta.value).add(1));
-  const stretched = (factor: Tensor): Ellipsoid => set.scaled(gain.mul(factor).arrange("ia->iza"));
-  if (context.isJoint && args.x.rows > 1) {
-    const products = jointProducts(enclosed(true), y.mul(inverse)).scaled(gain.arrange("ia->iza"));
-    const fresh = Ellipsoid.sum([rankOne, stretched(eta.magnitude()), products]);
-    return Zonotope.of(middle, linear.plus(Deviation.fresh(fresh)));
-  }
   const pull = Approx.einsum("iAB,iB->iA", set.matrix, y.mul(inverse));
   const reach = Approx.of(Approx.einsum("iA,iA->i", pull, y.mul(inverse)).root()).arrange("i->iz");
-  const fresh = Ellipsoid.sum([rankOne, stretched(reach.mul(0.5).add(eta.magnitude()).upper())]);
-  return Zonotope.of(middle.sub(gain.mul(pull).mul(0.5)), linear.plus(Deviation.fresh(fresh)));
+  const stretch = gain.mul(reach.mul(0.5).add(eta.magnitude()).upper());
+  const fresh = Ellipsoid.sum([
+    new Ellipsoid(Approx.einsum("iA,iB->iAB", along, along)),
+    set.scaled(stretch.arrange("ia->iza")),
+  ]);
+  const deviation = x.deviation.through(RowMap.dense(jacobian)).plus(Deviation.fresh(fresh));
+  return Zonotope.of(normal.mul(Approx.of(eta.value).add(1)).sub(gain.mul(pull).mul(0.5)), deviation);
 }

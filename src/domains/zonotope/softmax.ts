@@ -23,9 +23,6 @@ export interface SoftmaxRemainder {
   readonly spread: Approx;
   /** An upper bound on |P′ⱼ − Pⱼ|. */
   readonly change: Tensor;
-  /** At least φⱼ, and at least 1 − 1/Z. */
-  readonly phi: Approx;
-  readonly shrink: Approx;
 }
 
 /** `radius` bounds the centred scores. Keys run along the last axis. */
@@ -38,8 +35,7 @@ export function softmaxRemainder(weights: Approx, radius: Tensor): SoftmaxRemain
   const shift = most.div(most.add(1)).mul(0.5);
   const fall = least.div(growth).neg().add(1);
   const change = weights.mul(growth.sub(1).upper().max(fall.upper())).magnitude().min(1);
-  const shrink = least.neg().add(1);
-  return { shift, spread: shift.add(weights.mul(radius).mul(shrink)), change, phi: Approx.of(phi), shrink };
+  return { shift, spread: shift.add(weights.mul(radius).mul(least.neg().add(1))), change };
 }
 
 /** Contains Σⱼ tⱼcⱼ for |t| ≤ reach [p, q, j], and vectors c [p, q, j, k]. */

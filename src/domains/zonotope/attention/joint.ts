@@ -1,20 +1,20 @@
 // Attention with one ellipsoid over all tokens. The linear part is exact, and the product rule takes the second order.
 //
-// Let u be the centred scores' change, β its bilinear part, exp(u) = 1 + u + u²/2 + ρ, and t = 1 − 1/Z. Then
+// Let u be the centred scores' change, β its bilinear part, and exp(u) = 1 + u + u²/2 + u³/6 + ρ. With J the softmax's
+// Jacobian, the weights move by exactly N/Z, where
 //
-//   Σ P′ⱼcⱼ = Σ Pⱼcⱼ·(linearⱼ + βⱼ + uⱼ²/2 + ρⱼ − t·(exp(uⱼ) − 1)),
-//   P′ⱼ − Pⱼ = Pⱼ·(uⱼ + φⱼ/Z − t·(1 + uⱼ)).
+//   N = (linear + β + u²/2 + u³/6 + ρ)·J,    1 ≤ Z ≤ 1 + Σ Pⱼφⱼ.
 //
-// The terms β, u² and u·δv are bilinear. The others are of third order, and are boxed for each head and query.
+// Z is a scalar for each head and query. Write 1/Z = m ± t: then m·N is a linear part and products, and t·N a small
+// multiple of N's own ellipsoid. The product rule also takes the weights' move times δv.
 
-import { arrange, einsum } from "../../../../kernels/einsum.js";
+import { arrange } from "../../../../kernels/einsum.js";
 import { range } from "../../../../kernels/shape.js";
 import { Tensor } from "../../../../kernels/tensor.js";
-import { Approx } from "../../approx.js";
-import { Ellipsoid } from "../ellipsoid.js";
-import { mixSets } from "../linear.js";
+import { Approx, FLOOR } from "../../approx.js";
+import { Ellipsoid, mixFactors } from "../ellipsoid.js";
 import { RowMap } from "../map.js";
-import { softmaxRemainder, spanOf } from "../softmax.js";
+import { softmaxRemainder } from "../softmax.js";
 import { Deviation } from "../zonotope.js";
 import { acrossHeads, type Centre, centreOf, type Layer, viaQuery } from "./centre.js";
 import { compose, joinHeads } from "./compose.js";
@@ -37,35 +37,30 @@ function byHead(matrix: Approx, heads: number): Approx {
 function contracted(spec: string, left: Ellipsoid, right: Ellipsoid, heads: number): Ellipsoid {
   const blocks = Approx.einsum(spec, byHead(left.matrix, heads), byHead(right.unfolded(), heads));
   const [count, , size] = blocks.shape;
-  return new Ellipsoid(blocks.reshape([count, heads * size, heads * size]), left.pairs);
+  return Ellipsoid.settled({ matrix: blocks.reshape([count, heads * size, heads * size]), pairs: left.pairs });
 }
 
 /** [h, i, j] as a scale for rows that run across heads and keys. */
 const asScale = (x: Approx): Approx => acrossHeads(x.arrange("hij->izhj"));
 
-/** To first order: the centred scores, as rows [h·j], and the heads' output. */
-function linearParts(
-  at: Centre,
-  { x, queries, memory }: Operands,
-  centring: Approx,
-): Record<"scores" | "output", Deviation> {
-  const through = (asking: Deviation, answering: Deviation, own: Approx, others: Approx): Deviation => {
-    const width = own.shape[2] * own.shape[3];
-    const mixed = answering.through(RowMap.mixing(acrossHeads(others)), width);
-    return mixed.plus(asking.rows(queries).through(RowMap.dense(acrossHeads(own)), width));
-  };
-  // How token l moves its own score.
-  const slopes = Approx.einsum("lDhA,ihA->ilhD", at.key, at.q).mul(at.scale.arrange("hil->ilhz"));
-  const asking = x.collapsed();
-  const scores = through(
-    asking,
-    x === memory ? asking : memory.collapsed(),
-    Approx.einsum("iDhA,hijA->iDhj", at.query, at.keys),
-    Approx.einsum("ilhD,hilj->ilDhj", slopes, centring),
-  );
-  const viaKeys = Approx.einsum("ilhD,hilB->ilDhB", slopes, at.pulls);
-  const viaValues = Approx.einsum("hil,lDhB->ilDhB", at.weights, at.value);
-  return { scores, output: through(x, memory, viaQuery(at), viaKeys.add(viaValues)) };
+/** A linear function of the query's own token, [i, d, h, f], and of every key's, [i, l, d, h, f]. */
+function linearIn({ x, queries, memory }: Operands, own: Approx, others: Approx): Deviation {
+  const width = own.shape[2] * own.shape[3];
+  const mixed = memory.through(RowMap.mixing(acrossHeads(others)), width);
+  return mixed.plus(x.rows(queries).through(RowMap.dense(acrossHeads(own)), width));
+}
+
+/** Each head's own block, as [h, i]. */
+const headsOf = (set: Ellipsoid, heads: number): Ellipsoid =>
+  new Ellipsoid(byHead(set.byRow().matrix, heads).arrange("ihahb->hiab"));
+
+/** A lower bound on 1/Z, [h, i, 1]. As φ(u) ≤ u²·φ(r)/r², Z − 1 is at most a quadratic form in u, which is in `u`. */
+function leastScale({ weights }: Centre, u: Ellipsoid, radius: Tensor, phi: Approx): Approx {
+  const form = weights.mul(phi).div(Approx.of(radius).apply("square")).root();
+  const top = u.scaled(Approx.of(form).arrange("hij->hizj")).top();
+  return Approx.of(arrange(top, "hiyz", "hiy").min(weights.mul(phi).sum(-1).upper()))
+    .add(1)
+    .apply("recip");
 }
 
 export function attendJointly(layer: Layer, operands: Operands): Attended {
@@ -73,51 +68,71 @@ export function attendJointly(layer: Layer, operands: Operands): Attended {
   const [heads, rows, count] = layer.weights.shape;
   const at = centreOf(layer, range(rows));
   const centring = Approx.of(Tensor.eye(count)).sub(at.weights.arrange("hil->hilz"));
-  const { scores, output } = linearParts(at, operands, centring);
+  // How token l moves its own score.
+  const slopes = Approx.einsum("lDhA,ihA->ilhD", at.key, at.q).mul(at.scale.arrange("hil->ilhz"));
+  const own = x.collapsed();
+  const scores = linearIn(
+    { ...operands, x: own, memory: x === memory ? own : memory.collapsed() },
+    Approx.einsum("iDhA,hijA->iDhj", at.query, at.keys),
+    Approx.einsum("ilhD,hilj->ilDhj", slopes, centring),
+  );
 
-  const values = projected(at.value, memory).set;
-  const bilinear = bilinearScores(at, projected(at.query, x.alone(queries)).set, projected(at.key, memory).set);
-  const firstOrder = arrange(scores.extents().reshape([rows, heads, count]), "ihj", "hij");
-  const radius = afterCentring(at, bilinear).add(firstOrder).magnitude();
-  const { change, phi, shrink } = softmaxRemainder(at.weights, radius);
-  const r = Approx.of(radius);
-  const ofScores = phi.sub(r.mul(r).mul(0.5)).add(shrink.mul(phi.add(r)));
-  // φ/Z − t·(1 + u) lies between −t·(1 + r) and φ + t·max(0, r − 1).
-  const ofWeights = shrink
-    .mul(r.add(1))
-    .upper()
-    .max(phi.add(shrink.mul(r.sub(1).upper().max(0))).upper());
-  const boxed = [
-    spanOf(at.weights.mul(ofScores).magnitude(), at.offsets),
-    mixSets(at.weights.mul(ofWeights).magnitude(), values.matrix),
-  ];
-  const higher = Ellipsoid.sum(boxed.map((matrix) => new Ellipsoid(matrix)));
-
-  const [asking, answering] = [x, memory].map((deviation) => deviation.enclosure(true));
+  const [asking, answering] = [x, memory].map((deviation) => Ellipsoid.settled(deviation.enclosure(true)));
   const [dk, dv] = [at.key, at.value].map((weight) => answering.image(acrossHeads(weight)));
   const dq = asking.rows(queries).image(acrossHeads(at.query));
-  const beta = contracted("phAgB,jlhAgB->phjgl", dq, dk, heads).scaled(asScale(at.scale));
-  const u = Ellipsoid.settled(Ellipsoid.sum([scores.enclosure(true), beta.image(withinHeads(centring))]));
-  const pulls = withinHeads(at.pulls);
-  const parts = [
-    // As Σ Pⱼcⱼ = 0, β needs no centring where it multiplies cⱼ.
-    beta.image(pulls),
-    u.times(u).image(pulls.mul(0.5)),
-    contracted("phJgL,JLhAgB->phAgB", u.scaled(asScale(at.weights)), dv, heads),
+  const products = contracted("phAgB,jlhAgB->phjgl", dq, dk, heads).scaled(asScale(at.scale));
+  const [linear, beta] = [scores.enclosure(true), products.image(withinHeads(centring))];
+  const u = Ellipsoid.settled(Ellipsoid.sum([linear, beta]));
+
+  const bilinear = bilinearScores(at, projected(at.query, x.alone(queries)).set, projected(at.key, memory).set);
+  const firstOrder = arrange(scores.extents().reshape([rows, heads, count]), "ihj", "hij");
+  const radius = Approx.of(afterCentring(at, bilinear).magnitude().min(headsOf(beta, heads).extents()))
+    .add(firstOrder)
+    .add(FLOOR)
+    .magnitude();
+  const r = Approx.of(radius);
+  // The series of exp(r) from order 4 is at most r⁴/24·(1 + r·exp(r)/5), term by term.
+  const rho = r
+    .apply("square")
+    .apply("square")
+    .div(24)
+    .mul(r.mul(r.apply("exp")).div(5).add(1));
+  const phi = r.apply("square").mul(r.div(6).add(0.5)).add(rho);
+  const least = leastScale(at, headsOf(u, heads), radius, phi);
+  const middle = least.value.add(1).mul(0.5);
+  const half = Approx.of(1).sub(middle).upper().max(least.neg().add(middle).upper());
+
+  const jacobian = withinHeads(centring.mul(at.weights.arrange("hij->hizj")));
+  const square = u.times(u);
+  const tail = acrossHeads(rho.arrange("hij->ihj")).magnitude();
+  const series = [
+    beta,
+    square.scaled(Approx.of(0.5).expand([1, 1, 1])),
+    square.times(u).scaled(Approx.of(1).div(6).expand([1, 1, 1])),
+    Ellipsoid.diagonal(mixFactors(tail, acrossHeads(at.weights.arrange("hij->ihj")).value, -1)),
   ];
-  const sizes = parts.reduce(
-    (sum, part) =>
-      sum.add(
-        arrange(einsum("ihaha->hi", byHead(part.byRow().matrix, heads).value), "hi", "hiyz")
-          .abs()
-          .apply("sqrt"),
-      ),
-    higher.size(),
+  const higher = Ellipsoid.sum(series.map((set) => set.image(jacobian)));
+  const whole = Ellipsoid.settled(Ellipsoid.sum([linear.image(jacobian), higher]));
+  const wobble = joinHeads(
+    headsOf(whole, heads).scaled(Approx.of(half).arrange("hiz->hizy")),
+    Tensor.eye(heads * count),
   );
-  const fresh = compose([...parts, joinHeads(higher, metric).joint()], metric);
+  const m = asScale(Approx.of(middle).expand(at.weights.shape));
+  const [beyond, moves] = [higher, whole].map((set) => Ellipsoid.settled(Ellipsoid.sum([set.scaled(m), wobble])));
+  const parts = [beyond.image(withinHeads(at.offsets)), contracted("phJgL,JLhAgB->phAgB", moves, dv, heads)];
+
+  const damped = { ...at, pulls: at.pulls.mul(arrange(middle, "hiz", "hizy")) };
+  const viaKeys = Approx.einsum("ilhD,hilB->ilDhB", slopes, damped.pulls);
+  const output = linearIn(
+    operands,
+    viaQuery(damped),
+    viaKeys.add(Approx.einsum("hil,lDhB->ilDhB", at.weights, at.value)),
+  );
+  const fresh = Ellipsoid.settled(compose(parts, metric));
+  const change = headsOf(moves, heads).extents().min(softmaxRemainder(at.weights, radius).change);
   return {
     centre: acrossHeads(at.output.arrange("hib->ihb")),
     deviation: output.plus(Deviation.fresh(fresh)),
-    contract: contractOf(at, radius, change, values, sizes),
+    contract: contractOf(at, radius, change, headsOf(dv, heads), headsOf(fresh, heads).size()),
   };
 }

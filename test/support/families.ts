@@ -1,0 +1,160 @@
+// One tiny seeded model of each family, in the files and with the inputs that Optimum gives it.
+
+import { mkdirSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { range } from "../../kernels/shape.js";
+import { BOOL, FLOAT, INT64, Writer } from "./onnx.js";
+import { ACTIVATIONS, attention, LEAST_FLOAT, NORMS } from "./transformers.js";
+
+export const [VOCABULARY, WIDTH] = [24, 8];
+const [d, heads] = [WIDTH, 2];
+
+export function saved(folder, files) {
+  mkdirSync(folder, { recursive: true });
+  for (const [name, content] of Object.entries(files))
+    writeFileSync(join(folder, name), name.endsWith(".json") ? JSON.stringify(content) : content);
+  return folder;
+}
+
+const ids = (w, name) => w.input(name, ["batch_size", `${name}_length`], INT64);
+const lookUp = (w, rows, indices) => w.op("Gather", [w.noise([rows, d]), indices]);
+const first = (w, x) => w.op("Gather", [x, w.ints([0], [])], { axis: 1 });
+const hiding = (w, isSeen) =>
+  w.op("Mul", [w.op("Sub", [w.scalar(1), w.op("Cast", [isSeen], { to: FLOAT })]), w.scalar(LEAST_FLOAT)]);
+const adding = (bias) => (w, scores) => w.op("Add", [scores, bias]);
+
+/** The place of a key less that of a query, [n, n]. */
+function distances(w, tokens) {
+  const length = w.op("Gather", [w.op("Shape", [tokens]), w.ints([1], [])]);
+  const places = w.op("Range", [w.ints([0], []), length, w.ints([1], [])]);
+  return w.op("Sub", [places, w.op("Unsqueeze", [places, w.ints([1])])]);
+}
+
+const causal = (w, tokens) => w.op("LessOrEqual", [distances(w, tokens), w.ints([0], [])]);
+
+/** Two layers. Each has the branches `attend`, and then an MLP. */
+function stack(w, x, attend, { norm, activation, isPreNorm, isGated }) {
+  const normal = (y) => NORMS[norm](w, y, d);
+  const residual = (y, branch) =>
+    isPreNorm ? w.op("Add", [y, branch(normal(y))]) : normal(w.op("Add", [y, branch(y)]));
+  const mlp = (y) => {
+    const hidden = ACTIVATIONS[activation](w, w.dense(y, d, 2 * d));
+    return w.dense(isGated ? w.op("Mul", [hidden, w.dense(y, d, 2 * d)]) : hidden, 2 * d, d);
+  };
+  const last = [...attend, mlp, ...attend, mlp].reduce(residual, x);
+  return isPreNorm ? normal(last) : last;
+}
+
+/** RoBERTa counts its positions from the ids, and has no token types. */
+function bert(w, isRoberta) {
+  const [tokens, mask] = [ids(w, "input_ids"), ids(w, "attention_mask")];
+  const isWord = w.op("Cast", [w.op("Not", [w.op("Equal", [tokens, w.ints([1], [])])])], { to: INT64 });
+  const others = isRoberta
+    ? lookUp(w, 16, w.op("CumSum", [isWord, w.ints([1], [])]))
+    : lookUp(w, 2, ids(w, "token_type_ids"));
+  const x = NORMS.fused(w, w.op("Add", [lookUp(w, VOCABULARY, tokens), others]), d);
+  const attend = (y) => attention(w, y, { d, heads, mask: adding(hiding(w, mask)) });
+  const pooled = first(w, stack(w, x, [attend], { norm: "fused", activation: "spelledGelu" }));
+  return { "model.onnx": w.finish(w.dense(w.op("Tanh", [w.dense(pooled, d, d)]), d, 3), "logits") };
+}
+
+function decoderOnly(w, isLlama) {
+  const tokens = ids(w, "input_ids");
+  const words = lookUp(w, VOCABULARY, tokens);
+  const x = isLlama ? words : w.op("Add", [words, lookUp(w, 16, ids(w, "position_ids"))]);
+  const mask = (_, scores) => w.op("Where", [causal(w, tokens), scores, w.scalar(-1 / 0)]);
+  const attend = (y) => attention(w, y, { n: 4, d, heads, mask, packed: !isLlama, rotary: isLlama, grouped: isLlama });
+  const style = isLlama
+    ? { norm: "rms", activation: "silu", isGated: true }
+    : { norm: "fused", activation: "spelledGeluTanh" };
+  const logits = w.op("MatMul", [stack(w, x, [attend], { ...style, isPreNorm: true }), w.noise([d, VOCABULARY])]);
+  return {
+    "model.onnx": w.finish(logits, "logits"),
+    "config.json": { architectures: ["TinyForCausalLM"], max_position_embeddings: 4 },
+  };
+}
+
+/** Far keys share a bucket by the logarithm of their distance, which is taken of 0 too. */
+function relativeBias(w, tokens) {
+  const gaps = w.op("Abs", [distances(w, tokens)]);
+  const far = w.op("Cast", [w.op("Log", [w.op("Cast", [gaps], { to: FLOAT })])], { to: INT64 });
+  const buckets = w.op("Where", [w.op("Less", [gaps, w.ints([2], [])]), gaps, w.op("Add", [far, w.ints([2], [])])]);
+  return w.op("Transpose", [w.op("Gather", [w.noise([5, heads]), buckets])], { perm: [2, 0, 1] });
+}
+
+const T5 = { norm: "rms", activation: "relu", isPreNorm: true };
+
+/** With `isMerged`, the decoder is the branch of an `If` that takes no cache. Without `isCausal`, it sees ahead. */
+export function t5(w, { isMerged, isCausal = true } = {}) {
+  const tokens = ids(w, "input_ids");
+  const bias = w.op("Add", [relativeBias(w, tokens), hiding(w, ids(w, "attention_mask"))]);
+  const attend = (y) => attention(w, y, { d, heads, mask: adding(bias) });
+  const encoder = w.finish(stack(w, lookUp(w, VOCABULARY, tokens), [attend], T5), "last_hidden_state");
+
+  const v = new Writer({ seed: 3 });
+  const [said, mask] = [ids(v, "input_ids"), ids(v, "encoder_attention_mask")];
+  const memory = v.input("encoder_hidden_states", ["batch_size", "n", d]);
+  const decode = () => {
+    const own = isCausal ? v.op("Add", [relativeBias(v, said), hiding(v, causal(v, said))]) : relativeBias(v, said);
+    const branches = [
+      (y) => attention(v, y, { d, heads, mask: adding(own) }),
+      (y) => attention(v, y, { d, heads, mask: adding(hiding(v, mask)) }, memory),
+    ];
+    return v.op("MatMul", [stack(v, lookUp(v, VOCABULARY, said), branches, T5), v.noise([d, VOCABULARY])]);
+  };
+  const cached = () => v.op("Identity", [v.input("past_key_values.0.decoder.key", ["batch_size", "past", VOCABULARY])]);
+  const logits = isMerged
+    ? v.op("If", [v.input("use_cache_branch", [1], BOOL)], {
+        else_branch: v.branch(decode),
+        then_branch: v.branch(cached),
+      })
+    : decode();
+  return {
+    "encoder_model.onnx": encoder,
+    [isMerged ? "decoder_model_merged.onnx" : "decoder_model.onnx"]: v.finish(logits, "logits"),
+    "config.json": { decoder_start_token_id: 0 },
+  };
+}
+
+export const PREPROCESSOR = {
+  size: { height: 4, width: 6 },
+  resample: 2,
+  image_mean: [0.4, 0.5, 0.6],
+  image_std: [0.2, 0.3, 0.25],
+};
+
+function vit(w) {
+  const patches = w.op(
+    "Conv",
+    [w.input("pixel_values", ["batch_size", 3, 4, 6]), w.noise([d, 3, 2, 3], 0.2), w.noise([d])],
+    { strides: [2, 3] },
+  );
+  const tokens = w.op("Transpose", [w.reshape(patches, [1, d, -1])], { perm: [0, 2, 1] });
+  const x = w.op("Add", [w.op("Concat", [w.noise([1, 1, d]), tokens], { axis: 1 }), w.noise([5, d])]);
+  const attend = (y) => attention(w, y, { d, heads });
+  const pooled = first(w, stack(w, x, [attend], { norm: "fused", activation: "spelledGelu", isPreNorm: true }));
+  return { "model.onnx": w.finish(w.dense(pooled, d, 3), "logits"), "preprocessor_config.json": PREPROCESSOR };
+}
+
+export const FAMILIES = {
+  BERT: (w) => bert(w, false),
+  RoBERTa: (w) => bert(w, true),
+  "GPT-2": (w) => decoderOnly(w, false),
+  Llama: (w) => decoderOnly(w, true),
+  T5: t5,
+  "T5 with a merged decoder": (w) => t5(w, { isMerged: true }),
+  ViT: vit,
+};
+
+export const tokenFeed = (values) => ["int64", values, [1, values.length]];
+
+/** What onnxruntime is given for these ids. It ignores what a model does not take. */
+export const feedsFor = (tokens) => ({
+  input_ids: tokenFeed(tokens),
+  attention_mask: tokenFeed(tokens.map(() => 1)),
+  encoder_attention_mask: tokenFeed(tokens.map(() => 1)),
+  token_type_ids: tokenFeed(tokens.map(() => 0)),
+  position_ids: tokenFeed(range(tokens.length)),
+  use_cache_branch: ["bool", [0], [1]],
+  "past_key_values.0.decoder.key": ["float32", [], [1, 0, VOCABULARY]],
+});
