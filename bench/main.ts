@@ -8,6 +8,7 @@ import { openBackend } from "../kernels/backends.js";
 import { type BackendName, doctor } from "../src/index.js";
 import type { Measurement } from "./bound.js";
 import { measureKernels } from "./kernels.js";
+import { figure, header, mebibytes, row } from "./table.js";
 
 const program = new Command("bench")
   .argument("[models...]", "model folders", ["fixtures/sst-3"])
@@ -18,16 +19,6 @@ const program = new Command("bench")
   .parse();
 const [models] = program.processedArgs as [string[]];
 const options = program.opts<{ text: string; position: string; backend?: string; peer?: string }>();
-
-const figure = (value: number): string => `${Number(value.toPrecision(3))}`;
-const mebibytes = (bytes: number): string => `${Math.round(bytes / 2 ** 20)} MiB`;
-const row = (cells: readonly string[]): void => console.log(`| ${cells.join(" | ")} |`);
-
-function header(cells: readonly string[]): void {
-  console.log();
-  row(cells);
-  row(cells.map(() => "---"));
-}
 
 function node(script: string, ...args: string[]): string {
   const path = fileURLToPath(new URL(script, import.meta.url));

@@ -19,12 +19,16 @@ export interface RunOptions {
   signal?: AbortSignal;
   /** Receives the share of the work that is done. */
   onProgress?: (fraction: number) => void;
+  /** For a caller with no use for a result that is partly NaN: once one is seen, the run ends and all of it is NaN. */
+  stopsAtNaN?: boolean;
 }
 
 interface Segment {
   readonly launches: (() => void)[];
   work: number;
   replay?: Replay;
+  /** What its last launch writes. */
+  written: Block;
 }
 
 /** The bytes that `plan` takes; with a device, only those that it does not hold yet. */
@@ -60,23 +64,24 @@ export class Program<Output extends string = string> {
     for (const step of plan.steps) {
       const blocks = step.buffers.map((buffer) => this.blocks[buffer]);
       for (const part of split(step, device.flops * SEGMENT_SECONDS)) {
-        this.append(device.bind(part, blocks), workOf(part));
+        this.append(device.bind(part, blocks), workOf(part), this.blocks[step.writes[0]]);
         if (part.kind === "loop") this.loops.push(part.loop);
       }
     }
   }
 
-  private append(launch: () => void, work: number): void {
+  private append(launch: () => void, work: number, written: Block): void {
     const last = this.segments.at(-1);
     if (last && last.work + work <= this.device.flops * SEGMENT_SECONDS && last.launches.length < LONGEST_SEGMENT) {
       last.launches.push(launch);
       last.work += work;
-    } else this.segments.push({ launches: [launch], work });
+      last.written = written;
+    } else this.segments.push({ launches: [launch], work, written });
   }
 
   async run(
     inputs: Record<string, Values>,
-    { signal, onProgress }: RunOptions = {},
+    { signal, onProgress, stopsAtNaN }: RunOptions = {},
   ): Promise<Record<Output, Float64Array>> {
     const { plan, device, blocks, segments } = this;
     if (!this.isWarm) {
@@ -100,12 +105,20 @@ export class Program<Output extends string = string> {
       if (segment.replay) segment.replay.run();
       else launch();
       await device.idle();
+      if (stopsAtNaN && Number.isNaN(device.download(segment.written, 1)[0]))
+        return this.results((_, size) => new Float64Array(size).fill(Number.NaN));
       done += segment.work;
       onProgress?.(done / total);
     }
     this.isWarm = true;
-    const outputs = [...plan.outputs].map(([name, { buffer, size }]) => [name, device.download(blocks[buffer], size)]);
-    return Object.fromEntries(outputs);
+    return this.results((block, size) => device.download(block, size));
+  }
+
+  private results(read: (block: Block, size: number) => Float64Array): Record<Output, Float64Array> {
+    const { plan, blocks } = this;
+    return Object.fromEntries(
+      [...plan.outputs].map(([name, { buffer, size }]) => [name, read(blocks[buffer], size)]),
+    ) as Record<Output, Float64Array>;
   }
 
   dispose(): void {

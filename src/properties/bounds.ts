@@ -34,9 +34,8 @@ export async function findBounds(
   const margins = (): Margins => (root.width > input.width && readLastLayer(builder, root, (rows) => rows)) || { root };
   const ladder = new Ladder(instance, { key: "bounds", margins }, domain);
   for (const { method } of ladder.climb()) {
-    const box = await ladder.bound(method, eps, (fraction) =>
-      job.options.onProgress({ stage: "bound", fraction, eps }),
-    );
+    const onProgress = (fraction: number): void => job.options.onProgress({ stage: "bound", fraction, eps });
+    const box = await ladder.bound(method, eps, { onProgress, stopsAtNaN: true });
     if (!box) continue;
     findings.lower = Array.from(box.lower, (value, i) => Math.max(value, findings.lower?.[i] ?? value));
     findings.upper = Array.from(box.upper, (value, i) => Math.min(value, findings.upper?.[i] ?? value));

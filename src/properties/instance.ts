@@ -2,6 +2,7 @@
 
 import { gradient } from "../../kernels/gradient.js";
 import type { Plan } from "../../kernels/plan.js";
+import type { RunOptions } from "../../kernels/program.js";
 import type { Task } from "../../kernels/task.js";
 import { Tensor } from "../../kernels/tensor.js";
 import type { Contract, Method } from "../domains/index.js";
@@ -152,10 +153,10 @@ export class Instance {
     });
   }
 
-  async bound(approach: Approach, radius: number, onProgress: (fraction: number) => void): Promise<Box> {
+  async bound(approach: Approach, radius: number, options: RunOptions): Promise<Box> {
     const inputs = { x: this.around.centre, radius: Float64Array.of(radius) };
     const [plan, start] = [await this.boundPlan(approach), performance.now()];
-    const outputs = await this.job.run(plan, inputs, onProgress);
+    const outputs = await this.job.run(plan, inputs, options);
     const seconds = (performance.now() - start) / 1000;
     const [lower, upper] = ["lower", "upper"].map((end) =>
       Float64Array.from(unflatten("box", outputs).flatMap((box) => [...box[end]])),

@@ -1,6 +1,7 @@
 // Plans the bounds on one instance: from the cheapest to the tightest that fits the time and the memory.
 
 import { BYTES_PER_VALUE, OutOfMemoryError } from "../../kernels/device.js";
+import type { RunOptions } from "../../kernels/program.js";
 import { type Cost, type DomainName, ladderFor, type Method, type Rung } from "../domains/index.js";
 import { mebibytes } from "../search/job.js";
 import { type Contracts, layersOf } from "./heads.js";
@@ -92,16 +93,17 @@ export class Ladder {
   }
 
   /** A box around the target within `radius`, if the method fits and gives a finite one. */
-  async bound(method: Method, radius: number, onProgress: (fraction: number) => void): Promise<Box | undefined> {
+  async bound(method: Method, radius: number, options: RunOptions): Promise<Box | undefined> {
     const { work, widest } = this.cost(method);
     while (this.affords(method)) {
       const room = this.rooms.get(method) ?? MOST_ROOM;
       try {
-        const box = await this.instance.bound({ method, room, target: this.target }, radius, onProgress);
-        if (this.isSlow(method)) this.rate = work / box.seconds;
-        this.contracts = box.contracts;
+        const box = await this.instance.bound({ method, room, target: this.target }, radius, options);
+        if (!options.stopsAtNaN) this.contracts = box.contracts;
         // Infinity > 0 too, so a proof needs every bound to be finite.
-        return allFinite([box.lower, box.upper, ...box.contracts.flatMap(Object.values)]) ? box : undefined;
+        const holds = allFinite([box.lower, box.upper, ...box.contracts.flatMap(Object.values)]);
+        if (this.isSlow(method) && (holds || !options.stopsAtNaN)) this.rate = work / box.seconds;
+        return holds ? box : undefined;
       } catch (error) {
         if (!(error instanceof OutOfMemoryError)) throw error;
         const less = Math.min(room, widest) / ROOM_STEP;

@@ -51,7 +51,9 @@ class Decision {
   /** A bound that fails is kept too, if it is the best for the radius that was asked. */
   private async proves(method: Method, radius: number): Promise<boolean> {
     const { findings } = this;
-    const box = await this.ladder.bound(method, radius, this.reporter("bound", radius));
+    // For one radius, the contracts of a failed bound show where it overflowed. A search has no use for them.
+    const options = { onProgress: this.reporter("bound", radius), stopsAtNaN: findings.eps === undefined };
+    const box = await this.ladder.bound(method, radius, options);
     if (!box) return false;
     const lower = this.claim.least(box.lower);
     const isBest = radius === findings.eps && lower > (findings.margin.lower ?? Number.NEGATIVE_INFINITY);

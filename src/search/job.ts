@@ -2,7 +2,7 @@
 
 import { type Device, OutOfMemoryError } from "../../kernels/device.js";
 import { compile, type Plan } from "../../kernels/plan.js";
-import { bytesOf, isAddressable, Program } from "../../kernels/program.js";
+import { bytesOf, isAddressable, Program, type RunOptions } from "../../kernels/program.js";
 import { finishWithPauses, type Task } from "../../kernels/task.js";
 import type { Tensor, Values } from "../../kernels/tensor.js";
 
@@ -125,12 +125,12 @@ export class Job {
   async run<Output extends string>(
     plan: Plan<Output>,
     inputs: Record<string, Values>,
-    onProgress?: (fraction: number) => void,
+    options?: Omit<RunOptions, "signal">,
   ): Promise<Record<Output, Float64Array>> {
     const { cache, signal } = this.options;
     const program = this.load(plan);
     try {
-      return await program.run(inputs, { signal, onProgress });
+      return await program.run(inputs, { ...options, signal });
     } finally {
       cache.giveBack(program);
     }
