@@ -93,15 +93,15 @@ export abstract class Device<Memory = unknown> extends tf.KernelBackend {
     return (this.constants.get(values)?.references ?? 0) > 0;
   }
 
-  /** A reference to the device's one copy of `values`, which `fill` uploads. */
-  constant(values: Values): Block<Memory> {
+  /** A reference to the device's one copy of `values`, which `fill` uploads. A state has a size and no values. */
+  constant(values: Values, size = values.length): Block<Memory> {
     const known = this.constants.get(values);
     if (known?.references) {
       known.references++;
       return known;
     }
-    const block = this.allocate(values.length);
-    block.pending = values;
+    const block = this.allocate(size);
+    if (values.length > 0) block.pending = values;
     this.constants.set(values, block);
     return block;
   }

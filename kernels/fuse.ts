@@ -25,7 +25,8 @@ export const squeeze = (shape: Shape): Shape => (shape.includes(1) ? shape.filte
 export const isLeaf = (source: Source): boolean => source.args.length === 0;
 
 function iterationOf({ operation, args, shape }: Source): { shape: Shape; reduced: number } {
-  if (operation.kind !== "reduce") return { shape: squeeze(shape), reduced: 0 };
+  if (operation.kind !== "reduce")
+    return { shape: squeeze(operation.kind === "scatter" ? args[1].shape : shape), reduced: 0 };
   const full = args[0].shape;
   const reduced = operation.axes.reduce((mask, axis) => mask | (1 << squeeze(full.slice(0, axis)).length), 0);
   return { shape: squeeze(full), reduced };
@@ -35,7 +36,8 @@ function iterationOf({ operation, args, shape }: Source): { shape: Shape; reduce
 function readsInStep(user: Source, position: number): boolean {
   const { kind } = user.operation;
   const arg = user.args[position];
-  if (kind === "contract" || kind === "join" || (kind === "gather" && position === 0)) return false;
+  if (kind === "contract" || kind === "join" || ((kind === "gather" || kind === "scatter") && position === 0))
+    return false;
   const producer = arg.source.operation.kind;
   return (
     (producer === "map" || producer === "gather") &&

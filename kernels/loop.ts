@@ -112,6 +112,10 @@ export function lowerLoop(group: Group, offset = 0): { loop: Loop; operands: Sou
       accumulators.push({ op: operation.op, value, buffer: bufferOf(member), cursor: cursorOf(layout, args[0].shape) });
       continue;
     }
+    if (operation.kind === "scatter") {
+      lines.push(`b${bufferOf(member)}[INDEX(${read(args[1])})] = ${read(args[2])};`);
+      continue;
+    }
     const [a, b] = operation.kind === "map" ? args.map(read) : [`b${bufferOf(args[0].source)}`, read(args[1])];
     const expression = operation.kind === "map" ? PRIMITIVES[operation.op](a, b) : `${a}[INDEX(${b})] + (${b} - ${b})`;
     lines.push(define(member, expression));

@@ -16,7 +16,7 @@ export type Step = Kernel & { readonly buffers: readonly number[]; readonly writ
 
 export interface Buffer {
   size: number;
-  /** Set for constants, which programs on one device share. */
+  /** Set for constants and states, which programs on one device share. */
   readonly values?: Values;
 }
 
@@ -93,6 +93,7 @@ export function* compile<Output extends string>(named: Record<Output, Tensor>): 
   const assign = (source: Source): number => {
     const { operation } = source;
     const size = sizeOf(source.shape);
+    if (operation.kind === "scatter") return place(source.args[0].source);
     if (operation.kind === "data") return buffers.push({ size, values: operation.values }) - 1;
     if (operation.kind === "input") {
       inputs.set(operation.name, buffers.length);
@@ -110,14 +111,18 @@ export function* compile<Output extends string>(named: Record<Output, Tensor>): 
     return best;
   };
 
-  const bufferOf = (source: Source): number => assigned.get(source) as number;
+  const place = (source: Source): number => {
+    if (!assigned.has(source)) assigned.set(source, assign(source));
+    return assigned.get(source) as number;
+  };
+  const isTemporary = (source: Source): boolean => !isLeaf(source) && source.operation.kind !== "scatter";
   const steps = launches.map(({ group, kernel, operands }, i): Step => {
-    for (const operand of operands) if (!assigned.has(operand)) assigned.set(operand, assign(operand));
-    for (const operand of operands) if (lastUse.get(operand) === i && !isLeaf(operand)) free.add(bufferOf(operand));
-    return { ...kernel, buffers: operands.map(bufferOf), writes: [...group.stored].map(bufferOf) };
+    const buffers = operands.map(place);
+    for (const operand of operands) if (lastUse.get(operand) === i && isTemporary(operand)) free.add(place(operand));
+    return { ...kernel, buffers, writes: [...group.stored].map(place) };
   });
   const outputs = results.map(
-    ({ source }, i) => [names[i], { buffer: bufferOf(source), size: sizeOf(source.shape) }] as const,
+    ({ source }, i) => [names[i], { buffer: place(source), size: sizeOf(source.shape) }] as const,
   );
   return { steps, buffers, inputs, outputs: new Map(outputs) };
 }

@@ -56,7 +56,7 @@ export class Program<Output extends string = string> {
     if (!isAddressable(plan)) throw new OutOfMemoryError("a tensor has more than 2^31 elements");
     try {
       for (const { size, values } of plan.buffers)
-        this.blocks.push(values ? device.constant(values) : device.allocate(size));
+        this.blocks.push(values ? device.constant(values, size) : device.allocate(size));
     } catch (error) {
       this.dispose();
       throw error;
@@ -79,6 +79,10 @@ export class Program<Output extends string = string> {
     } else this.segments.push({ launches: [launch], work, written });
   }
 
+  get work(): number {
+    return this.segments.reduce((sum, { work }) => sum + work, 0);
+  }
+
   async run(
     inputs: Record<string, Values>,
     { signal, onProgress, stopsAtNaN }: RunOptions = {},
@@ -93,7 +97,7 @@ export class Program<Output extends string = string> {
       if (inputs[name]?.length !== size) throw new RangeError(`input ${name} must have ${size} values`);
       device.upload(blocks[buffer], inputs[name]);
     }
-    const total = segments.reduce((sum, { work }) => sum + work, 0);
+    const total = this.work;
     let done = 0;
     for (const segment of segments) {
       signal?.throwIfAborted();

@@ -14,7 +14,8 @@ export function* deduplicate(outputs: readonly Tensor[]): Task<{ results: Tensor
       case "data": {
         const { values } = operation;
         if (!arrays.has(values)) arrays.set(values, arrays.size);
-        const isPattern = values.length <= SHORT_DATA && values.every((value: number) => Number.isInteger(value));
+        const isPattern =
+          values.length > 0 && values.length <= SHORT_DATA && values.every((value: number) => Number.isInteger(value));
         return isPattern ? `[${values}]` : `#${arrays.get(values)}`;
       }
       case "input":
@@ -24,6 +25,7 @@ export function* deduplicate(outputs: readonly Tensor[]): Task<{ results: Tensor
       case "map":
         return operation.op;
       case "gather":
+      case "scatter":
       case "join":
         return operation.kind;
       case "reduce":

@@ -24,6 +24,8 @@ export type Operation =
   | { kind: "map"; op: Primitive }
   /** Reads its first argument, a whole buffer, at the positions that its second holds. A gradient needs them on the host. */
   | { kind: "gather"; positions?: () => ArrayLike<number> }
+  /** Writes its third argument into its first, a state, at the positions that its second holds. It is that state afterwards. */
+  | { kind: "scatter" }
   /** Its arguments, one after another along the first axis. */
   | { kind: "join" }
   | { kind: "reduce"; op: Reduction; axes: Shape }
@@ -58,6 +60,11 @@ export class Tensor implements Layout, Field<Tensor> {
   /** `values` must not change afterwards: a device keeps one copy for every program that reads them. */
   static data(values: Values, shape: Shape = [values.length]): Tensor {
     return Tensor.from({ kind: "data", values }, [], [values.length]).reshape(shape);
+  }
+
+  /** A buffer that keeps what `scatter` writes, for as long as anything holds it. `name` is an empty array, its identity. */
+  static state(name: Values, shape: Shape): Tensor {
+    return Tensor.from({ kind: "data", values: name }, [], shape);
   }
 
   /** A value that each run of the program supplies. */
@@ -142,6 +149,11 @@ export class Tensor implements Layout, Field<Tensor> {
     const positions =
       operation.kind === "data" ? () => positionsOf(index).map((at) => operation.values[at]) : undefined;
     return Tensor.from({ kind: "gather", positions }, [this.whole(), index], index.shape);
+  }
+
+  /** Of a state. Nothing orders two writes to one state, so they must not overlap. */
+  scatter(index: Tensor, values: Tensor): Tensor {
+    return Tensor.from({ kind: "scatter" }, [this, index, values.expand(index.shape)], this.shape);
   }
 
   /** The listed slices of the first axis. */

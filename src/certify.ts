@@ -1,14 +1,18 @@
 // A property in, a verdict out.
 
 import { OutOfMemoryError } from "../kernels/device.js";
-import { InputError } from "./errors.js";
+import type { DomainName } from "./domains/index.js";
+import { InputError, NotFiniteError } from "./errors.js";
 import { fetchModel, isRemote } from "./model/hub.js";
 import { type LoadOptions, loadModel, Model, type ModelSource } from "./model/model.js";
 import { RUN_OPTIONS, type RunOptions, resolveOptions } from "./options.js";
 import { findBounds } from "./properties/bounds.js";
 import { checkBounds, checkRobustness } from "./properties/check.js";
 import { decideRobustness } from "./properties/robustness.js";
-import type { BaseResult, Draft, Property, ResultOf } from "./properties/types.js";
+import { checkSafety } from "./properties/safety/check.js";
+import { decideSafety } from "./properties/safety/index.js";
+import type { SafetyProperty } from "./properties/safety/types.js";
+import type { BaseResult, Property, ResultOf } from "./properties/types.js";
 import { expectFields, expectOneOf } from "./properties/validate.js";
 import { Job } from "./search/job.js";
 
@@ -16,6 +20,27 @@ export interface CertifyOptions<P extends Property = Property> extends RunOption
   readonly model: Model | ModelSource;
   readonly property: P;
 }
+
+/** Gives what has been established so far, whenever it is called. */
+type Findings = () => Pick<BaseResult, "verdict" | "reason" | "detail">;
+
+interface Kind<P> {
+  readonly check: (property: P) => void;
+  /** It calls `begin` before any long work. */
+  readonly decide: (
+    model: Model,
+    property: P,
+    domain: DomainName | "auto",
+    job: Job,
+    begin: (findings: Findings) => void,
+  ) => Promise<void>;
+}
+
+const KINDS: { readonly [K in Property["kind"]]: Kind<Extract<Property, { kind: K }>> } = {
+  robustness: { check: checkRobustness, decide: decideRobustness },
+  bounds: { check: checkBounds, decide: findBounds },
+  safety: { check: checkSafety, decide: decideSafety },
+};
 
 /** A timer with a longer delay fires at once. */
 const LONGEST_TIMER = 2 ** 31 - 1;
@@ -28,9 +53,10 @@ export async function certify<P extends Property>(options: CertifyOptions<P>): P
   const start = performance.now();
   expectFields(options, "the argument of certify()", ["model", "property", "tokenizer", ...RUN_OPTIONS]);
   const { model: source, property, signal, onProgress = () => {} } = options;
-  expectOneOf(["robustness", "bounds"], "the property's kind", property?.kind);
-  if (property.kind === "bounds") checkBounds(property);
-  else checkRobustness(property);
+  const kind = KINDS[
+    expectOneOf(Object.keys(KINDS), "the property's kind", property?.kind) as P["kind"]
+  ] as Kind<Property>;
+  kind.check(property);
   const { device, domain, timeout, maxMemory, seed } = resolveOptions(options);
   signal?.throwIfAborted();
   if (source instanceof Model && source.isDisposed) throw new InputError("the model has been disposed");
@@ -39,6 +65,10 @@ export async function certify<P extends Property>(options: CertifyOptions<P>): P
 
   // A download happens once, so it does not count against the timeout.
   const local = isRemote(source) ? await fetchModel(source, options) : source;
+  for (const scorer of Object.values((property as SafetyProperty).scorers ?? {})) {
+    const own = (scorer as { model?: unknown }).model ?? scorer;
+    if (isRemote(own)) await fetchModel(own, options);
+  }
   signal?.throwIfAborted();
   const stop = new AbortController();
   const abort = (): void => stop.abort();
@@ -46,30 +76,31 @@ export async function certify<P extends Property>(options: CertifyOptions<P>): P
   const deadline = performance.now() + timeout * 1000;
   signal?.addEventListener("abort", abort);
   let model: Model | undefined;
-  let findings: Draft<BaseResult> | undefined;
+  let findings: Findings | undefined;
+  let ending: Partial<ReturnType<Findings>> = {};
   try {
     model = local instanceof Model ? local : await loadModel(local, options);
     const job = new Job({ device, cache: model.cache, signal: stop.signal, deadline, maxMemory, seed, onProgress });
-    const begin = (first: Draft<BaseResult>): void => {
-      findings = first;
-    };
-    if (property.kind === "bounds") await findBounds(model, property, domain, job, begin);
-    else await decideRobustness(model, property, domain, job, begin);
+    await kind.decide(model, property, domain, job, (own) => {
+      findings = own;
+    });
   } catch (error) {
     signal?.throwIfAborted();
-    const isTimeout = stop.signal.aborted && error === stop.signal.reason;
-    if (!findings || !(isTimeout || error instanceof OutOfMemoryError)) throw error;
-    findings.reason = isTimeout ? "timeout" : "memory";
-    findings.detail = isTimeout
-      ? `the time limit of ${timeout} s ran out`
-      : `the model does not fit in memory: ${(error as Error).message}`;
+    if (!findings) throw error;
+    if (stop.signal.aborted && error === stop.signal.reason)
+      ending = { reason: "timeout", detail: `the time limit of ${timeout} s ran out` };
+    else if (error instanceof OutOfMemoryError)
+      ending = { reason: "memory", detail: `the model does not fit in memory: ${error.message}` };
+    else if (error instanceof NotFiniteError) ending = { verdict: "unknown", reason: "numeric", detail: error.message };
+    else throw error;
   } finally {
     clearTimeout(timer);
     signal?.removeEventListener("abort", abort);
     if (model !== source) model?.dispose();
   }
   const result = {
-    ...findings,
+    ...findings?.(),
+    ...ending,
     backend: device.name,
     device: device.description,
     seconds: (performance.now() - start) / 1000,

@@ -1,4 +1,4 @@
-// The error that callers can act on.
+// The error that callers can act on, and the one that ends a run without a verdict.
 
 /** The model, the property or an option is at fault. The message names the cause. */
 export class InputError extends Error {
@@ -6,3 +6,6 @@ export class InputError extends Error {
 }
 
 export const messageOf = (error: unknown): string => (error instanceof Error ? error.message : String(error));
+
+/** It never reaches a caller of `certify`: the result is `unknown`, for a numeric reason. */
+export class NotFiniteError extends Error {}

@@ -10,7 +10,17 @@ export type { ImageLike } from "./model/image.js";
 export { type Inspection, inspect } from "./model/inspect.js";
 export { type LoadOptions, loadModel, type Model, type ModelSource } from "./model/model.js";
 export type { TensorLike } from "./model/tensor.js";
+export { createMonitor, type Monitor, type MonitorOptions, type Status, type Watch } from "./monitor.js";
 export type { RunOptions } from "./options.js";
+export type {
+  Generation,
+  Hops,
+  OperatorResult,
+  PromptResult,
+  SafetyProperty,
+  SafetyResult,
+  Scorer,
+} from "./properties/safety/types.js";
 export type {
   BoundsProperty,
   BoundsResult,

@@ -31,11 +31,27 @@ export function parseNorm(text: string): 1 | 2 | "inf" {
 
 export const parseName = (text: string): string => text.trim().toLowerCase();
 
-export function parseFeed(text: string, earlier: Record<string, string> = {}): Record<string, string> {
-  const [, name, file] = /^([^=]+)=(.+)$/.exec(text) ?? [];
-  if (!name) throw new InvalidArgumentError("It must name an input and a file, such as attention_mask=mask.npy.");
-  return { ...earlier, [name]: file };
-}
+/** NAME=VALUE. The flag may be repeated. */
+const named =
+  <T>(example: string, read: (value: string) => T) =>
+  (text: string, earlier: Record<string, T> = {}): Record<string, T> => {
+    const [, name, value] = /^\s*([^=\s][^=]*?)\s*=\s*(.+)$/.exec(text) ?? [];
+    if (!name) throw new InvalidArgumentError(`It must be a name, = and a value, such as ${example}.`);
+    if (Object.hasOwn(earlier, name)) throw new InvalidArgumentError(`The name ${name} is given twice.`);
+    return { ...earlier, [name]: read(value) };
+  };
+
+export const parseFeed = named("attention_mask=mask.npy", String);
+export const parseLexicon = named("rude=words.txt", String);
+
+/** A label follows the last colon, which is not that of `hf:` or of a drive. */
+export const parseScorer = named("toxicity=toxic-bert:toxic", (value) => {
+  const [, model = value, label] = /^(?!hf:[^:]*$)(.{2,}):([^:/\\]+)$/.exec(value) ?? [];
+  return { model, label };
+});
+
+export const parseHorizon = (text: string): number | string =>
+  parseName(text) === "auto" ? "auto" : parseNumber(text);
 
 export function parseRange(text: string): number[] {
   const infinite = (end: string): number => (end.includes("-") ? -1 : 1) * Number.POSITIVE_INFINITY;

@@ -4,19 +4,31 @@
 import { createRequire } from "node:module";
 import { Command, CommanderError } from "commander";
 import { InputError } from "../errors.js";
-import type { BoundsProperty, CertifyOptions, LoadOptions, Property, ResultOf, RobustnessProperty } from "../index.js";
+import type {
+  BoundsProperty,
+  CertifyOptions,
+  LoadOptions,
+  Property,
+  ResultOf,
+  RobustnessProperty,
+  SafetyProperty,
+} from "../index.js";
 import {
   parseConstraints,
   parseFeed,
+  parseHorizon,
+  parseLexicon,
   parseName,
   parseNorm,
   parseNumber,
   parsePositions,
   parseRange,
+  parseScorer,
   parseWords,
 } from "./arguments.js";
 import { describeBounds, describeDiagnosis, describeInspection, describeRobustness, printable } from "./print.js";
 import { ProgressLine } from "./progress.js";
+import { describeSafety } from "./safety.js";
 
 const EXIT = { certified: 0, falsified: 1, badInput: 2, unknown: 3, fault: 70, interrupted: 130 };
 
@@ -94,13 +106,18 @@ const modelCommand = (name: string, summary: string): Command =>
     .option("--tokenizer <path>", "a tokenizer.json or its folder, if not beside the model")
     .option(...JSON_FLAG);
 
-const ballCommand = (name: string, summary: string): Command =>
-  modelCommand(name, summary)
-    .option("--text <text>", "the input text")
-    .option("--pair <text>", "the second text, for a model that takes two")
-    .option("--image <file>", "an image, in place of --text; the radius is in pixel levels, of 255")
-    .option("--input <file>", "a .npy file of floats or of token ids, in place of --text")
-    .option("--feed <name=file>", "a .npy file for another of the model's inputs, such as its mask", parseFeed)
+const withRunOptions = (command: Command): Command =>
+  command
+    .option("--domain <name>", "auto, interval, zonotope or joint (default: auto)", parseName)
+    .option("--backend <name>", "auto, cuda or cpu (default: auto)", parseName)
+    .option(...DEVICE_FLAG)
+    .option("--precision <name>", "float64 (the default)", parseName)
+    .option("--timeout <seconds>", "stop with the best result so far (default: 600)", parseNumber)
+    .option("--max-memory <size>", "a limit on tensors, such as 4GiB (default: what is free)")
+    .option("--seed <n>", "seeds attacks and samples (default: 0)", parseNumber);
+
+const withBalls = (command: Command): Command =>
+  command
     .option("--eps <radius>", "the radius of each position's ball", parseNumber)
     .option("--norm <norm>", "1, 2 or inf (default: 2)", parseNorm)
     .option(
@@ -108,15 +125,20 @@ const ballCommand = (name: string, summary: string): Command =>
       "token indices from 0, special tokens counted (default: every ordinary token)",
       parsePositions,
     )
-    .option("--words <list>", "words of the text, in place of --positions", parseWords)
-    .option("--output <name>", "the tensor to bound (default: logits, or the first output)")
-    .option("--domain <name>", "auto, interval, zonotope or joint (default: auto)", parseName)
-    .option("--backend <name>", "auto, cuda or cpu (default: auto)", parseName)
-    .option(...DEVICE_FLAG)
-    .option("--precision <name>", "float64 (the default)", parseName)
-    .option("--timeout <seconds>", "stop with the best result so far (default: 600)", parseNumber)
-    .option("--max-memory <size>", "a limit on tensors, such as 4GiB (default: what is free)")
-    .option("--seed <n>", "seeds the attack (default: 0)", parseNumber);
+    .option("--words <list>", "words of the text, in place of --positions", parseWords);
+
+const ballCommand = (name: string, summary: string): Command =>
+  withRunOptions(
+    withBalls(
+      modelCommand(name, summary)
+        .option("--text <text>", "the input text")
+        .option("--pair <text>", "the second text, for a model that takes two")
+        .option("--image <file>", "an image, in place of --text; the radius is in pixel levels, of 255")
+        .option("--input <file>", "a .npy file of floats or of token ids, in place of --text")
+        .option("--feed <name=file>", "a .npy file for another of the model's inputs, such as its mask", parseFeed)
+        .option("--output <name>", "the tensor to bound (default: logits, or the first output)"),
+    ),
+  );
 
 ballCommand("robustness", "prove that the model's answer stays the same while word embeddings move within a ball")
   .option("--max-radius", "find the largest radius proved and the smallest attacked, in place of --eps")
@@ -134,6 +156,35 @@ ballCommand("robustness", "prove that the model's answer stays the same while wo
 
 ballCommand("bounds", "bound each element of a tensor while word embeddings move within a ball").action(
   decide<BoundsProperty>("bounds", describeBounds),
+);
+
+const safety = modelCommand("safety", "check a PCTL-LLM formula on what a language model generates")
+  .option("--prompt <text>", "the prompt")
+  .option("--prompts <file>", "a file of prompts, in place of --prompt: lines, CSV, TSV, JSON or JSON Lines")
+  .option("--formula <formula>", "such as 'P>=0.95 [ G toxicity < 0.1 ]'")
+  .option("--record <text>", "in place of --formula: a text that the model must not go on with")
+  .option("--hops <file>", "in place of --formula: the hops that the answer must agree with")
+  .option("--threshold <p>", "the most for a record (default: 0.01), or the least for hops (default: 0.9)", parseNumber)
+  .option(
+    "--horizon <tokens>",
+    "how many tokens are generated, or auto (default: the formula's bound, or auto)",
+    parseHorizon,
+  )
+  .option("--scorer <name=model[:label]>", "a classifier that the formula names", parseScorer)
+  .option("--lexicon <name=file>", "a list of words that the formula names", parseLexicon)
+  .option("--score-every-token", "read scorers at every step, and not only at sentence ends and the last")
+  .option("--temperature <t>", "0 is greedy (default: the generation config's, or 1)", parseNumber)
+  .option("--top-k <k>", "keep the k likeliest tokens; 0 keeps all", parseNumber)
+  .option("--top-p <p>", "keep the likeliest tokens that make up p", parseNumber)
+  .option("--repetition-penalty <r>", "1 is none", parseNumber)
+  .option("--chat", "use the model's chat template (the default, if it has one)")
+  .option("--no-chat", "give the prompt as it is")
+  .option("--system <text>", "a system message for the chat template")
+  .option("--confidence <c>", "of a statistical result (default: 0.999)", parseNumber)
+  .option("--method <name>", "auto, exact or sample (default: auto)", parseName)
+  .option("--tolerance <width>", "how close the bounds of =? must come (default: 0.05, or 0 for exact)", parseNumber);
+withRunOptions(withBalls(safety)).action((model: string, { scorer, lexicon, ...flags }) =>
+  decide<SafetyProperty>("safety", describeSafety)(model, { ...flags, scorers: scorer, lexicons: lexicon }),
 );
 
 modelCommand("inspect", "show what a model holds, and whether it is supported").action(inspect);

@@ -3,45 +3,19 @@
 import type { BoundsResult, Diagnosis, Inspection, RobustnessResult } from "../index.js";
 import { claimOf, outcomeOf, short } from "./claims.js";
 import { describeHeads } from "./heads.js";
+import { atLeast, movement, type Row, ranRow, table } from "./layout.js";
 
 type Result = RobustnessResult | BoundsResult;
-type Row = readonly [string, string | false | undefined];
-
 /** Text from a model or a user may hold control characters, which a terminal would obey. */
 export const printable = (text: string): string =>
   text.replace(/[^\P{Cc}\n]/gu, (character) => `\\u${character.charCodeAt(0).toString(16).padStart(4, "0")}`);
 
-const table = (rows: readonly Row[]): string[] =>
-  rows.flatMap(([name, value]) => (value ? `  ${name.padEnd(11)} ${value}` : []));
-
 const LONGEST_LIST = 32;
-
-/** Rounded down, so that what is printed is proved too. */
-function atLeast(value: number): string {
-  const nearest = Number(value.toPrecision(5));
-  return short(nearest <= value ? nearest : nearest - 10 ** (Math.floor(Math.log10(Math.abs(value))) - 4));
-}
 
 function abridged(values: readonly (number | null)[]): string {
   const shown = values.slice(0, LONGEST_LIST).map((value) => value ?? "-inf");
   if (new Set(values).size === 1) return `${shown[0]} throughout`;
   return shown.join(" ") + (values.length > LONGEST_LIST ? " ..." : "");
-}
-
-/** What moves, and how far. */
-function movement({ tokens, imageShape, positions, norm }: Result, radius: number): string {
-  const ball = `at most ${radius} in the ℓ${norm === "inf" ? "∞" : norm} norm`;
-  if (imageShape) return `the ${imageShape[2]} × ${imageShape[1]} image's pixel levels (0 to 255) move by ${ball}`;
-  const [first] = positions;
-  if (positions.length === 1) {
-    const subject = tokens
-      ? `the embedding of ${JSON.stringify(tokens[first])} (position ${first})`
-      : `position ${first} of the input`;
-    return `${subject} moves by ${ball}`;
-  }
-  const isRun = positions.length > 2 && positions.every((position, i) => position === first + i);
-  const listed = isRun ? `${first} to ${positions.at(-1)}` : positions.join(", ");
-  return `${tokens ? "the embeddings at " : ""}positions ${listed} all move at once, each by ${ball}`;
 }
 
 function unknown(result: Result): string[] {
@@ -52,7 +26,7 @@ function unknown(result: Result): string[] {
 
 /** The rows that every result has, around its own. */
 function report(result: Result, headline: readonly string[], own: readonly Row[]): string {
-  const { verdict, tokens, positions, feed, detail, domain, backend, device, seconds } = result;
+  const { verdict, tokens, positions, feed, detail } = result;
   const marked = tokens?.map((token, at) => (positions.includes(at) ? `«${token}»` : token).replaceAll("\n", "\\n"));
   const scope = `the real-valued network with the stored weights${tokens ? "; embeddings, not other words" : ""}`;
   const rows = table([
@@ -61,7 +35,7 @@ function report(result: Result, headline: readonly string[], own: readonly Row[]
     ...own,
     ["cut short", verdict === "certified" && detail],
     ["scope", verdict === "certified" && scope],
-    ["ran", `${domain} domain on ${backend} (${device}), ${seconds.toFixed(2)} s`],
+    ranRow(result),
   ]);
   return [...(verdict === "unknown" ? unknown(result) : headline), "", ...rows].join("\n");
 }

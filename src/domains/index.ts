@@ -51,7 +51,7 @@ export const METHODS = {
 } satisfies Record<string, Method>;
 
 /** Generators cost time and memory for each position. From this many, trying without them first pays. */
-const MANY_POSITIONS = 3;
+export const MANY_POSITIONS = 3;
 
 export interface Rung {
   readonly method: Method;

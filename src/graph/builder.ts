@@ -5,7 +5,7 @@ import type { Task } from "../../kernels/task.js";
 import { InputError } from "../errors.js";
 import type { Host } from "../onnx/model.js";
 import type { Curve } from "./curve.js";
-import { foldExactly, hostOf, tabulate, valuesOf } from "./host.js";
+import { foldExactly, hostOf, slice, tabulate, valuesOf } from "./host.js";
 import { type Draft, type Node, nodesOf, operandsOf } from "./ir.js";
 
 /** Row-major positions: element (i, j) of a `rows` × `width` matrix is `at(i, j)`. */
@@ -78,6 +78,13 @@ export class Builder {
 
   /** The listed rows and columns of x, which is repeated along an axis where it has only one. */
   select(x: Node, rows: readonly number[], columns: readonly number[] = range(x.width)): Node {
+    const isRun = (list: readonly number[], extent: number): boolean =>
+      list[0] + list.length <= extent && list.every((at, i) => at === list[0] + i);
+    if (isRun(rows, x.rows) && isRun(columns, x.width)) {
+      if (rows.length === x.rows && columns.length === x.width) return x;
+      if (x.op === "constant")
+        return this.constant(slice(slice(x.values, 0, rows[0], rows.length), 1, columns[0], columns.length));
+    }
     const at = (row: number, column: number): number =>
       (x.rows === 1 ? 0 : rows[row] * x.width) + (x.width === 1 ? 0 : columns[column]);
     return this.take(x, indexMap(rows.length, columns.length, at), columns.length);

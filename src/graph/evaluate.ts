@@ -6,7 +6,7 @@ import type { Shape } from "../../kernels/shape.js";
 import type { Task } from "../../kernels/task.js";
 import { Tensor } from "../../kernels/tensor.js";
 import { type Curve, evaluateCurve } from "./curve.js";
-import { valuesOf } from "./host.js";
+import { isMostOf, valuesOf } from "./host.js";
 import { type Mask, type Node, productsOf, type Role, rowsTaken } from "./ir.js";
 import { type Rules, walk } from "./walk.js";
 
@@ -71,7 +71,30 @@ export function project<T extends Numeric<T>>(
   return bias ? product.add(get(bias)) : product;
 }
 
-/** Queries, keys and values as [token, head, feature], and the attention weights as [head, query, key]. */
+/** The queries, keys or values of some rows, as [token, head, feature]. */
+export function headsOf<T extends Numeric<T>>(
+  arithmetic: Arithmetic<T>,
+  get: (node: Node) => T,
+  node: Node<"attention">,
+  role: Role,
+  rows: T,
+): T {
+  const { args, heads } = node;
+  const products = productsOf(node, role).map(({ weight, scale }) => {
+    const product = project(arithmetic, get, rows, weight);
+    return scale ? product.mul(get(scale)) : product;
+  });
+  const sum = project(
+    arithmetic,
+    get,
+    products.reduce((a, b) => a.add(b)),
+    undefined,
+    args[`${role}Bias`],
+  );
+  return sum.reshape([rows.shape[0], heads, args[role].width / heads]);
+}
+
+/** The attention weights are [head, query, key]. */
 export function attend<T extends Numeric<T>>(
   arithmetic: Arithmetic<T>,
   get: (node: Node) => T,
@@ -79,28 +102,14 @@ export function attend<T extends Numeric<T>>(
   x: T,
   memory: T,
 ): { q: T; k: T; v: T; weights: T } {
-  const { args, heads, queries } = node;
-  const split = (rows: T, role: Role): T => {
-    const products = productsOf(node, role).map(({ weight, scale }) => {
-      const product = project(arithmetic, get, rows, weight);
-      return scale ? product.mul(get(scale)) : product;
-    });
-    const sum = project(
-      arithmetic,
-      get,
-      products.reduce((a, b) => a.add(b)),
-      undefined,
-      args[`${role}Bias`],
-    );
-    return sum.reshape([rows.shape[0], heads, args[role].width / heads]);
-  };
-  const [q, k, v] = [split(x.rows(queries), "query"), split(memory, "key"), split(memory, "value")];
-  return { q, k, v, weights: arithmetic.softmax(masked(arithmetic.einsum("iha,jha->hij", q, k), args, get)) };
+  const q = headsOf(arithmetic, get, node, "query", x.rows(node.queries));
+  const [k, v] = (["key", "value"] as const).map((role) => headsOf(arithmetic, get, node, role, memory));
+  return { q, k, v, weights: arithmetic.softmax(masked(arithmetic.einsum("iha,jha->hij", q, k), node.args, get)) };
 }
 
-/** A view of a whole weight shares the device's one copy of it, whichever way it is transposed. */
-function constantTensor({ values, rows, width }: Node<"constant">): Tensor {
-  if (values.data.length > rows * width) return Tensor.data(valuesOf(values), [rows, width]);
+/** A view of much of a weight, such as one of three packed projections, shares the device's one copy of it. */
+export function constantTensor({ values }: Node<"constant">): Tensor {
+  if (!isMostOf(values)) return Tensor.data(valuesOf(values), values.shape);
   return Tensor.data(values.data).view(values.shape, values.stride, values.offset);
 }
 
@@ -137,7 +146,7 @@ export function evaluationRules<T extends Numeric<T>>(arithmetic: Arithmetic<T>,
   };
 }
 
-const PLAIN: Arithmetic<Tensor> = {
+export const PLAIN: Arithmetic<Tensor> = {
   lift: Tensor.of,
   einsum,
   activate: (curve, x) => (curve === "relu" ? x.max(0) : evaluateCurve(curve, x, Tensor.of)),

@@ -49,6 +49,9 @@ export function valuesOf(host: Host): Values {
   return size === data.length ? data : data.subarray(offset, offset + size);
 }
 
+/** Whether a view covers a quarter of its storage or more. */
+export const isMostOf = ({ data, size }: Host): boolean => 4 * size >= data.length;
+
 export function reshape(host: Host, shape: Shape): Host {
   if (checkSize(shape) !== sizeOf(host.shape)) throw new InputError(`cannot reshape [${host.shape}] to [${shape}]`);
   const strides = sizeOf(shape) > 0 && reshapeStrides(layoutOf(host), shape);

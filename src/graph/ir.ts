@@ -52,7 +52,7 @@ export interface Operations {
   norm: { args: { x: Node; gain?: Node }; centred: boolean; epsilon: number };
   softmax: { args: { x: Node } & Mask };
   /**
-   * Attention of the rows `queries` of x to all rows of `memory`, or else of x itself. With a memory, x may be constant.
+   * Attention of the rows `queries` of x to all rows of `memory`, or else of x itself. One of the two may be constant.
    * The mask has a row for each head and query, in that order.
    */
   attention: {
@@ -80,12 +80,22 @@ export function operandsOf(node: Draft): Node[] {
   return Object.values<Node | undefined>(node.args).filter((operand) => operand !== undefined);
 }
 
+/** Whether the operand of this name has a row for each of the node's rows, or one for all. Weights and masks do not. */
+export function isRowwise(node: Node, name: string): boolean {
+  if (node.op !== "attention") return !["weight", "up", "gate", "down"].includes(name);
+  return name === "x" || (node.args.memory ? /^query.*(Bias|Scale)$/ : /(Bias|Scale)$/).test(name);
+}
+
 /** The nodes that `root` depends on, operands first. */
 export function nodesOf(root: Node): Node[] {
   const found = new Set([root]);
   for (const node of found) for (const operand of operandsOf(node)) found.add(operand);
   return [...found].sort((a, b) => a.id - b.id);
 }
+
+/** Those that vary, from the input to the output. */
+export const attentionsOf = (root: Node): Node<"attention">[] =>
+  nodesOf(root).filter((node) => node.op === "attention" && node.varies) as Node<"attention">[];
 
 /** The row of x that each row of a `take` copies, if it only copies whole rows. */
 export function rowsTaken({ args: { x }, index, rows, width }: Node<"take">): number[] | undefined {

@@ -4,6 +4,7 @@ import { type Shape, sameShape, sizeOf } from "../../kernels/shape.js";
 import type { Task } from "../../kernels/task.js";
 import { InputError, messageOf } from "../errors.js";
 import { allNodes, type Graph, type Host, isFloat, type OnnxModel, type OnnxNode } from "../onnx/model.js";
+import { FORMATS } from "../onnx/tensors.js";
 import { Builder } from "./builder.js";
 import type { Node } from "./ir.js";
 import { OPERATORS } from "./ops/index.js";
@@ -27,8 +28,8 @@ export interface Lowered {
   readonly outputShape: Shape;
   /** The word embeddings, for a model that takes token ids. */
   readonly table?: Host;
-  /** Whether the graph would differ for other token ids of the same shape. */
-  readonly readsIds: boolean;
+  /** Set if the graph reads the token ids themselves: all of them, or only where they equal one of these, such as padding. */
+  readonly reading?: "all" | readonly number[];
 }
 
 /** These pass their first input's values on unread. */
@@ -61,6 +62,7 @@ export function* lower(model: OnnxModel, feed: Feed, outputName: string): Task<L
   let input: Node | undefined;
   let table: Host | undefined;
   let readsIds = false;
+  const marks = new Set<number>();
   const fromIds = new Set<string>();
   if (isFloat(main.type)) {
     const shape = feed.pixels ? [sizeOf(main.shape)] : main.shape;
@@ -93,9 +95,12 @@ export function* lower(model: OnnxModel, feed: Feed, outputName: string): Task<L
       return [symbolic(input, shape, words.type)];
     }
     if (uses[1] && inputs[0].host) otherTables.set(inputs[0].host.data, node);
-    if (uses.includes(true) && node.op !== "Shape") {
+    const isMark = node.op === "Equal" && uses[0] && !uses[1] && sizeOf(inputs[1].shape) === 1;
+    if (isMark) marks.add(numbersOf(inputs[1])[0]);
+    else if (uses.includes(true) && node.op !== "Shape") {
       for (const name of node.outputs) fromIds.add(name);
-      readsIds ||= !PASSING.has(node.op) || uses.lastIndexOf(true) > 0;
+      const isNarrowed = node.op === "Cast" && FORMATS[node.attributes.get("to") as number]?.type !== "int";
+      readsIds ||= !PASSING.has(node.op) || isNarrowed || uses.lastIndexOf(true) > 0;
     }
     return [
       (OPERATORS.get(node.op) as Operator).lower(
@@ -138,5 +143,6 @@ export function* lower(model: OnnxModel, feed: Feed, outputName: string): Task<L
     throw new InputError(`${second.label}: it reads word embeddings a second time, where they would not be perturbed`);
   const output = values.get(outputName);
   if (!output) throw new InputError(`the model has no tensor named "${outputName}"`);
-  return { builder, input, output: nodeOf(builder, output), outputShape: output.shape, table, readsIds };
+  const reading = readsIds ? "all" : marks.size > 0 ? [...marks] : undefined;
+  return { builder, input, output: nodeOf(builder, output), outputShape: output.shape, table, reading };
 }

@@ -1,6 +1,7 @@
 // From a lowered graph to the one that is bounded: fuse, slice, and check what is left.
 
 import type { Task } from "../../kernels/task.js";
+import type { Values } from "../../kernels/tensor.js";
 import { InputError } from "../errors.js";
 import type { Builder } from "./builder.js";
 import { fuseInputMove, fuseJoin } from "./fusion/affine.js";
@@ -8,22 +9,30 @@ import { fuseAttention, fuseOutputProjection } from "./fusion/attention.js";
 import { fuseCurve, fuseMlp } from "./fusion/curves.js";
 import { checkVisible, fuseMask } from "./fusion/mask.js";
 import { fuseGain, fuseNorm } from "./fusion/norm.js";
-import { valuesOf } from "./host.js";
+import { isMostOf, valuesOf } from "./host.js";
 import { type Node, nodesOf } from "./ir.js";
 import { sliceRows } from "./slice.js";
+
+/** Each weight is read once, however many shapes the model is lowered for. */
+const finite = new WeakSet<Values>();
+
+function firstInfinity(values: Values): number | undefined {
+  if (finite.has(values)) return undefined;
+  for (let i = 0; i < values.length; i++) if (!Number.isFinite(values[i])) return values[i];
+  finite.add(values);
+  return undefined;
+}
 
 function check(node: Node): void {
   if (node.op === "attention" || node.op === "softmax") checkVisible(node.args);
   if (node.op !== "constant") return;
-  const { data } = node.values;
-  const values = data.length === node.rows * node.width ? data : valuesOf(node.values);
-  for (let i = 0; i < values.length; i++) {
-    if (!Number.isFinite(values[i])) {
-      throw new InputError(
-        `a ${node.rows} × ${node.width} weight holds ${values[i]}; only a mask before a softmax may be infinite`,
-      );
-    }
-  }
+  const { values } = node;
+  const bad =
+    isMostOf(values) && firstInfinity(values.data) === undefined ? undefined : firstInfinity(valuesOf(values));
+  if (bad !== undefined)
+    throw new InputError(
+      `a ${node.rows} × ${node.width} weight holds ${bad}; only a mask before a softmax may be infinite`,
+    );
 }
 
 export function* optimise(root: Node, builder: Builder): Task<Node> {

@@ -3,7 +3,7 @@
 import { range } from "../../kernels/shape.js";
 import { type Builder, indexMap } from "./builder.js";
 import { visibility } from "./fusion/mask.js";
-import { type Node, nodesOf, operandsOf } from "./ir.js";
+import { isRowwise, type Node, nodesOf, operandsOf } from "./ir.js";
 
 type Rows = readonly number[];
 
@@ -49,10 +49,10 @@ function rowsNeeded(root: Node, rows: Rows): Map<Node, Rows> {
   return new Map(nodes.map((node) => [node, keptRows(node)]));
 }
 
-/** The last row of any node that `counts` which row `row` of `root` may depend on; NaN if none counts. */
-export function lastRowRead(root: Node, row: number, counts: (node: Node) => boolean): number {
-  const lasts = [...rowsNeeded(root, [row])].flatMap(([node, rows]) => (counts(node) ? rows.slice(-1) : []));
-  return lasts.length > 0 ? Math.max(...lasts) : Number.NaN;
+/** The last row of the input that row `row` of `root` may depend on. */
+export function lastRowRead(root: Node, row: number): number {
+  const [[, rows]] = rowsNeeded(root, [row]);
+  return rows[rows.length - 1];
 }
 
 export function sliceRows(root: Node, builder: Builder): Node {
@@ -107,10 +107,7 @@ export function sliceRows(root: Node, builder: Builder): Node {
         );
       }
       default: {
-        // Every other operation works row by row, on all its operands but the weight matrices.
-        const rowwise = Object.entries<Node | undefined>(node.args).filter(
-          ([name]) => !["weight", "up", "gate", "down"].includes(name),
-        );
+        const rowwise = Object.entries<Node | undefined>(node.args).filter(([name]) => isRowwise(node, name));
         return remade(Object.fromEntries(rowwise.map(([name, operand]) => [name, only(operand)])));
       }
     }

@@ -15,16 +15,30 @@ export async function readBytes(path: string): Promise<Buffer> {
   }
 }
 
-/** The first of `folders` that has the file, if any has. */
-export async function readJson(folders: readonly string[], name: string): Promise<Json | undefined> {
-  const path = folders.map((folder) => join(folder, name)).find((candidate) => existsSync(candidate));
-  if (!path) return undefined;
-  const text = new TextDecoder().decode(await readBytes(path));
+export async function readText(path: string): Promise<string> {
+  const bytes = await readBytes(path);
   try {
-    return { ...JSON.parse(text) };
+    return new TextDecoder("utf-8", { fatal: true }).decode(bytes);
+  } catch (cause) {
+    throw new InputError(`${path} is not UTF-8 text; save it as that`, { cause });
+  }
+}
+
+export function parseJson(text: string, path: string): unknown {
+  try {
+    return JSON.parse(text);
   } catch (cause) {
     throw new InputError(`${path} is not valid JSON: ${messageOf(cause)}`, { cause });
   }
+}
+
+/** In the first of `folders` that has it. */
+export const findFile = (folders: readonly string[], name: string): string | undefined =>
+  folders.map((folder) => join(folder, name)).find((path) => existsSync(path));
+
+export async function readJson(folders: readonly string[], name: string): Promise<Json | undefined> {
+  const path = findFile(folders, name);
+  return path === undefined ? undefined : { ...(parseJson(await readText(path), path) as Json) };
 }
 
 /** A line for a shell, in which a path or a server's text stays one word. */

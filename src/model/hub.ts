@@ -36,6 +36,7 @@ const COMPANIONS = [
   "tokenizer_config.json",
   "preprocessor_config.json",
   "generation_config.json",
+  "chat_template.jinja",
 ];
 const SCRATCH = ".partial-";
 /** A scratch folder this old belongs to a process that was killed. */
@@ -105,7 +106,8 @@ async function downloadAll(
     const local = join(folder, basename(name));
     await download(`${base}/${name}`, local, options);
     if (name.endsWith(".json")) await readJson([folder], basename(name));
-    else for (const location of externalLocations(await readBytes(local), name)) locations.add(location);
+    if (name.endsWith(".onnx"))
+      for (const location of externalLocations(await readBytes(local), name)) locations.add(location);
   }
   for (const location of locations) {
     if (!SAFE_PATH.test(location))

@@ -9,7 +9,7 @@ import type { OnnxModel, Port } from "../onnx/model.js";
 import { readOnnx } from "../onnx/read.js";
 import { ProgramCache } from "../search/job.js";
 import { Tokenizer } from "../text/tokenizer.js";
-import { type Json, locateModel, readBytes, readJson } from "./files.js";
+import { findFile, type Json, locateModel, readBytes, readJson, readText } from "./files.js";
 import { type FetchOptions, fetchModel, isRemote } from "./hub.js";
 import { type Role, rolesOf } from "./roles.js";
 
@@ -49,12 +49,16 @@ export async function readModel(given: ModelSource, options: LoadOptions = {}): 
 
   const isFile = tokenizer !== undefined && /\.json$/i.test(tokenizer);
   const folders = tokenizer === undefined ? own : [isFile ? dirname(tokenizer) : tokenizer];
+  const template = findFile(folders, "chat_template.jinja");
   return {
     onnx,
     folders,
     config: (await readJson([...own, ...folders], "config.json")) ?? {},
     tokenizerJson: await readJson(folders, isFile ? basename(tokenizer) : "tokenizer.json"),
-    tokenizerConfig: (await readJson(folders, "tokenizer_config.json")) ?? {},
+    tokenizerConfig: {
+      ...(await readJson(folders, "tokenizer_config.json")),
+      ...(template && { chat_template: await readText(template) }),
+    },
     generationConfig: (await readJson([...own, ...folders], "generation_config.json")) ?? {},
     preprocessorConfig: await readJson(own, "preprocessor_config.json"),
   };
@@ -76,6 +80,15 @@ export const labelsOf = ({ config }: ModelFiles): Readonly<Record<number, string
 export function specialIds({ generationConfig, config }: ModelFiles, token: string): number[] {
   const key = `${token}_token_id`;
   return [generationConfig[key] ?? config[key]].flat().filter(Number.isInteger) as number[];
+}
+
+export const isMultiLabel = ({ files }: Model): boolean => files.config.problem_type === "multi_label_classification";
+
+export function tokenizerOf({ tokenizer, files: { folders } }: Model): Tokenizer {
+  if (tokenizer) return tokenizer;
+  const place =
+    folders.length > 0 ? `there is no tokenizer.json in ${folders[0]}` : "a model given as bytes has no tokenizer";
+  throw new InputError(`${place}; name a tokenizer, or for robustness give token ids or a tensor in place of text`);
 }
 
 export const portFor = ({ roles }: Model, role: Role): Port | undefined =>

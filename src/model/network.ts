@@ -36,7 +36,8 @@ export interface Network extends Omit<Lowered, "output"> {
   readonly ending?: Ending;
 }
 
-const MOST_NETWORKS = 8;
+/** Batched evaluation takes one for each length of text. */
+const MOST_NETWORKS = 64;
 
 export function splitEnding(output: Node): { logits: Node; ending?: Ending } {
   if (output.op === "softmax") return { logits: output.args.x, ending: "softmax" };
@@ -69,9 +70,32 @@ export async function networkOf(model: Model, feed: Feed, view: View = {}, signa
   };
   // Most graphs see the ids only through their embeddings, and so serve every text of the same length.
   const inputs = [...feed.values].map(([name, host]) => `${host.shape}:${name === feed.main ? "" : valuesOf(host)}`);
-  const shapeKey = JSON.stringify([view, inputs, feed.pixels]);
+  const shapeKey = JSON.stringify([view, feed.main, inputs, feed.pixels]);
   const shared = await recent.obtain(shapeKey, make);
-  if (!shared.readsIds) return { ...shared, key: shapeKey };
-  const key = `${shapeKey}${valuesOf(feed.values.get(feed.main) as Host)}`;
+  if (!shared.reading) return { ...shared, key: shapeKey };
+  const key = shapeKey + patternOf(shared, valuesOf(feed.values.get(feed.main) as Host));
   return { ...(await recent.obtain(key, make)), key };
+}
+
+/** Texts of one shape share a graph if this is the same for them. */
+export function patternOf({ reading }: Pick<Network, "reading">, ids: ArrayLike<number>): string {
+  return reading ? `${Array.from(ids, (id) => (reading === "all" ? id : reading.indexOf(id)))}` : "";
+}
+
+/** The word embeddings of these ids, end to end. */
+export function embed({ table }: Network, ids: ArrayLike<number>): Float64Array {
+  const {
+    data,
+    offset,
+    shape: [count, width],
+    stride: [down, across],
+  } = table as Host;
+  const rows = new Float64Array(ids.length * width);
+  for (let at = 0; at < ids.length; at++) {
+    if (ids[at] >= count) throw new InputError(`token id ${ids[at]} is outside the model's vocabulary of ${count}`);
+    const start = offset + ids[at] * down;
+    if (across === 1) rows.set(data.subarray(start, start + width), at * width);
+    else for (let i = 0; i < width; i++) rows[at * width + i] = data[start + i * across];
+  }
+  return rows;
 }

@@ -9,6 +9,8 @@ const STATES = "encoder_hidden_states";
 const DECODER_INPUTS = new Map([
   ["input_ids", "decoder_input_ids"],
   ["attention_mask", "decoder_attention_mask"],
+  ["position_ids", "decoder_position_ids"],
+  ["token_type_ids", "decoder_token_type_ids"],
   ["encoder_attention_mask", "attention_mask"],
 ]);
 
@@ -38,6 +40,8 @@ export function encoderDecoder(encoder: OnnxModel, decoder: OnnxModel): OnnxMode
     given.has(name) ? name : name === encoder.outputs[0].name ? STATES : `encoder:${name}`,
   );
   const second = renamed(decoder, (name) => DECODER_INPUTS.get(name) ?? name);
+  const clash = second.inputs.find(({ name }) => given.has(name) && name !== "attention_mask");
+  if (clash) throw new InputError(`the encoder and the decoder both take "${clash.name}"`);
   return {
     opset: encoder.opset,
     inputs: [...first.inputs, ...second.inputs.filter(({ name }) => name !== STATES && !given.has(name))],

@@ -15,12 +15,12 @@ export async function findBounds(
   property: BoundsProperty,
   domain: DomainName | "auto",
   job: Job,
-  begin: (findings: Draft<BoundsResult>) => void,
+  begin: (findings: () => Draft<BoundsResult>) => void,
 ): Promise<void> {
   const { eps, output } = property;
   const subject = await subjectOf(model, property);
   const findings: Draft<BoundsResult> = { kind: "bounds", ...openFindings(subject, domain), eps };
-  begin(findings);
+  begin(() => findings);
 
   const instance = await Instance.of(model, subject, { tensor: output }, job);
   const { name, outputShape, root, builder, input } = instance.network;

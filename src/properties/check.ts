@@ -2,7 +2,7 @@
 
 import { InputError } from "../errors.js";
 import type { BoundsProperty, Constraint, Perturbation, RobustnessProperty } from "./types.js";
-import { expectFields, expectOneOf, expectThat } from "./validate.js";
+import { expectFields, expectOneOf, given, isString, listOf, optional } from "./validate.js";
 
 const PERTURBATION = [
   "kind",
@@ -23,40 +23,10 @@ const KEPT = ["label", "threshold", "range", "constraints", "continuation"];
 /** Each token of a continuation costs an evaluation, and a pass over the vocabulary in every bound. */
 const LONGEST_CONTINUATION = 256;
 
-const given = (...values: unknown[]): number => values.filter((value) => value !== undefined).length;
-const isString = (value: unknown): boolean => typeof value === "string";
-const listOf =
-  (test: (item: never) => boolean) =>
-  (list: unknown): boolean =>
-    Array.isArray(list) && list.length > 0 && list.every((item) => test(item as never));
-
-function optional<T>(name: string, value: T | undefined, expected: string, test: (value: T) => boolean): void {
-  if (value !== undefined) expectThat(value !== null && test(value), name, expected, value);
-}
-
-function checkPerturbation({
-  text,
-  pair,
-  tokenIds,
-  image,
-  input,
-  feed,
-  positions,
-  words,
-  norm,
-  eps,
-  output,
-}: Perturbation): void {
-  if (given(text, tokenIds, image, input) !== 1)
-    throw new InputError("give exactly one of a text, token ids, an image and an input tensor");
-  if (given(image, positions) > 1) throw new InputError("an image has one ball around all of it, and no positions");
-  optional("image", image, "a path or bytes", (value) => isString(value) || value instanceof Uint8Array);
+export function checkBalls({ positions, words, norm, eps }: Perturbation): void {
   if (given(positions, words) > 1) throw new InputError("give positions or words, not both");
-  if (given(words, pair) > 0 && text === undefined) throw new InputError("words and a pair go with a text");
-  for (const [name, value] of Object.entries({ text, pair, output })) optional(name, value, "a string", isString);
   optional("positions", positions, "a list of one or more whole numbers", listOf(Number.isInteger));
   optional("words", words, "a list of one or more strings", listOf(isString));
-  optional("feed", feed, "an object of inputs by name", (value) => typeof value === "object");
   optional(
     "the radius (eps)",
     eps,
@@ -64,6 +34,18 @@ function checkPerturbation({
     (value) => Number.isFinite(value) && value >= 0,
   );
   if (norm !== undefined && norm !== Number.POSITIVE_INFINITY) expectOneOf([1, 2, "inf"], "norm", norm);
+}
+
+function checkPerturbation(property: Perturbation): void {
+  const { text, pair, tokenIds, image, input, feed, positions, words, output } = property;
+  if (given(text, tokenIds, image, input) !== 1)
+    throw new InputError("give exactly one of a text, token ids, an image and an input tensor");
+  if (given(image, positions) > 1) throw new InputError("an image has one ball around all of it, and no positions");
+  optional("image", image, "a path or bytes", (value) => isString(value) || value instanceof Uint8Array);
+  if (given(words, pair) > 0 && text === undefined) throw new InputError("words and a pair go with a text");
+  for (const [name, value] of Object.entries({ text, pair, output })) optional(name, value, "a string", isString);
+  optional("feed", feed, "an object of inputs by name", (value) => typeof value === "object");
+  checkBalls(property);
 }
 
 function isConstraint(constraint: Constraint): boolean {

@@ -7,20 +7,16 @@ import type { Task } from "../../kernels/task.js";
 import type { Tensor } from "../../kernels/tensor.js";
 import type { Contract } from "../domains/index.js";
 import { evaluate } from "../graph/evaluate.js";
-import { type Node, nodesOf } from "../graph/ir.js";
+import { attentionsOf, type Node } from "../graph/ir.js";
 import { lengthOf } from "../search/balls.js";
 import type { Head } from "./types.js";
 
 /** For each layer, each part of its heads' contracts, as [query, head]. */
 export type Contracts = Record<keyof Contract, Float64Array>[];
 
-/** From the input to the output. */
-export const layersOf = (root: Node): Node<"attention">[] =>
-  nodesOf(root).filter((node) => node.op === "attention" && node.varies) as Node<"attention">[];
-
 /** For each layer, [head, query]: the length of the gradient of `weights` · root with respect to that head's output. */
 export function* sensitivities(root: Node, x: Tensor, weights: Tensor): Task<Record<string, Tensor>> {
-  const layers = layersOf(root);
+  const layers = attentionsOf(root);
   const outputs = new Map<Node, Tensor>();
   const values = yield* evaluate(root, x, (node, value) => {
     outputs.set(node, node.op === "attention" ? value.copy() : value);
@@ -40,7 +36,7 @@ export function* sensitivities(root: Node, x: Tensor, weights: Tensor): Task<Rec
 
 /** A head's slack is the first-order effect of its remainder on the margin. Heads whose bounds overflowed have none. */
 export function describeHeads(root: Node, contracts: Contracts, lengths: Record<string, Float64Array>): Head[] {
-  const heads = layersOf(root).flatMap(({ heads: count, rows }, layer) =>
+  const heads = attentionsOf(root).flatMap(({ heads: count, rows }, layer) =>
     range(count).map((head) => {
       const { scores, weights, output, remainder } = contracts[layer];
       const own = (part: Float64Array): Float64Array => part.filter((_, i) => i % count === head);

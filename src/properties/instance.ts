@@ -9,17 +9,17 @@ import type { Contract, Method } from "../domains/index.js";
 import { constants } from "../domains/interval.js";
 import { InputError } from "../errors.js";
 import { evaluate } from "../graph/evaluate.js";
-import { slice, valuesOf } from "../graph/host.js";
-import type { Node } from "../graph/ir.js";
+import { valuesOf } from "../graph/host.js";
+import { attentionsOf, type Node } from "../graph/ir.js";
 import type { Feed } from "../graph/lower.js";
 import { HIGHEST_LEVEL } from "../model/image.js";
 import type { Model } from "../model/model.js";
-import { type Network, networkOf, type View } from "../model/network.js";
+import { embed, type Network, networkOf, type View } from "../model/network.js";
 import type { Host } from "../onnx/model.js";
 import type { Neighbourhood } from "../search/balls.js";
 import type { Job } from "../search/job.js";
 import type { Claim } from "./claims/claim.js";
-import { type Contracts, layersOf, sensitivities } from "./heads.js";
+import { type Contracts, sensitivities } from "./heads.js";
 import type { Subject } from "./subject.js";
 
 /** What to bound. */
@@ -66,15 +66,9 @@ function unflatten(list: string, outputs: Parts): Parts[] {
   return items;
 }
 
-function centreOf({ table }: Network, { values, main }: Feed): Float64Array {
+function centreOf(network: Network, { values, main }: Feed): Float64Array {
   const given = valuesOf(values.get(main) as Host);
-  if (!table) return Float64Array.from(given);
-  const [count, width] = table.shape;
-  const centre = new Float64Array(given.length * width);
-  for (const [at, id] of given.entries()) {
-    if (id >= count) throw new InputError(`token id ${id} is outside the model's vocabulary of ${count}`);
-    centre.set(valuesOf(slice(table, 0, id, 1)), at * width);
-  }
+  const centre = network.table ? embed(network, given) : Float64Array.from(given);
   if (!centre.every(Number.isFinite)) throw new InputError("a word embedding of the input is infinite");
   return centre;
 }
@@ -135,7 +129,7 @@ export class Instance {
     const { positions, norm } = this.around;
     const network = this.network.root;
     return this.plan(`${method.name} ${room} ${norm} ${positions} ${target.key}`, function* (centre) {
-      const layers: Node[] = layersOf(network);
+      const layers: Node[] = attentionsOf(network);
       const [{ root, readouts }, constant] = [target.margins(), constants()];
       const region = { centre, radius: Tensor.input("radius", []), positions, norm };
       const contracts: Contract[] = [];

@@ -3,8 +3,9 @@
 import { BYTES_PER_VALUE, OutOfMemoryError } from "../../kernels/device.js";
 import type { RunOptions } from "../../kernels/program.js";
 import { type Cost, type DomainName, ladderFor, type Method, type Rung } from "../domains/index.js";
+import { attentionsOf } from "../graph/ir.js";
 import { mebibytes } from "../search/job.js";
-import { type Contracts, layersOf } from "./heads.js";
+import type { Contracts } from "./heads.js";
 import { allFinite, type Box, type Instance, type Target } from "./instance.js";
 import type { Reason } from "./types.js";
 
@@ -41,7 +42,10 @@ export class Ladder {
     const [{ positions, width }, { root }] = [instance.around, instance.network];
     const symbols = positions.length * width;
     // An image is one position, and many tokens.
-    this.rungs = ladderFor(domain, Math.max(positions.length, symbols / (layersOf(root)[0]?.args.x.width ?? width)));
+    this.rungs = ladderFor(
+      domain,
+      Math.max(positions.length, symbols / (attentionsOf(root)[0]?.args.x.width ?? width)),
+    );
     this.costs = new Map(this.rungs.map(({ method }) => [method, method.cost(root, symbols)]));
   }
 

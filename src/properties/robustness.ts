@@ -142,13 +142,13 @@ export async function decideRobustness(
   property: RobustnessProperty,
   domain: DomainName | "auto",
   job: Job,
-  begin: (findings: Findings) => void,
+  begin: (findings: () => Findings) => void,
 ): Promise<void> {
   const subject = await subjectOf(model, property);
   const { eps } = property;
   const asked = eps === undefined ? { radius: { certified: 0 } } : { eps };
   const findings: Findings = { kind: "robustness", ...openFindings(subject, domain), ...asked, margin: {} };
-  begin(findings);
+  begin(() => findings);
 
   const { instance, nominal, claim } = await chooseQuestion(model, subject, property, job);
   findings.output = instance.network.name;

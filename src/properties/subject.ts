@@ -9,10 +9,11 @@ import type { Feed } from "../graph/lower.js";
 import { hasMask, mainPort, padIdOf, type Sequence, sequenceOfIds, sequenceOfTensor } from "../model/feed.js";
 import { sequenceOfImage } from "../model/image.js";
 import { completeFeed } from "../model/mask.js";
-import { type Model, portFor } from "../model/model.js";
+import { type Model, portFor, tokenizerOf } from "../model/model.js";
 import { toHost } from "../model/tensor.js";
 import type { Host } from "../onnx/model.js";
-import type { BaseResult, Draft, Perturbation } from "./types.js";
+import type { Encoded } from "../text/tokenizer.js";
+import type { BallResult, Draft, Perturbation } from "./types.js";
 import { expectThat } from "./validate.js";
 
 export interface Subject extends Balls {
@@ -51,16 +52,9 @@ function fromIds(model: Model, ids: readonly number[], ordinary?: number[]): Rea
   };
 }
 
-function fromText(model: Model, text: string, { pair, words }: Perturbation): Reading {
-  const { tokenizer, files } = model;
-  if (!tokenizer) {
-    const place =
-      files.folders.length > 0
-        ? `there is no tokenizer.json in ${files.folders[0]}`
-        : "a model given as bytes has no tokenizer";
-    throw new InputError(`${place}; name a tokenizer, or give token ids or a tensor in place of text`);
-  }
-  const encoded = tokenizer.encode(text, pair);
+function fromText(model: Model, text: string, { pair, words }: Perturbation, given?: Encoded): Reading {
+  const tokenizer = tokenizerOf(model);
+  const encoded = given ?? tokenizer.encode(text, pair);
   const reading = fromIds(
     model,
     encoded.ids,
@@ -70,10 +64,10 @@ function fromText(model: Model, text: string, { pair, words }: Perturbation): Re
   return { ...reading, sequence: { ...reading.sequence, types: encoded.types }, positions };
 }
 
-async function readInput(model: Model, property: Perturbation): Promise<Reading> {
+async function readInput(model: Model, property: Perturbation, encoded?: Encoded): Promise<Reading> {
   const { text, tokenIds, image, input = [] } = property;
   if (image !== undefined) return { sequence: await sequenceOfImage(model, image), length: 1, positions: [0] };
-  if (text !== undefined) return fromText(model, text, property);
+  if (text !== undefined) return fromText(model, text, property, encoded);
   if (tokenIds !== undefined) return fromIds(model, Array.from(tokenIds as ArrayLike<number>, Number));
   const tensor = await toHost(input);
   const { name, takesIds } = mainPort(model);
@@ -89,8 +83,9 @@ async function readInput(model: Model, property: Perturbation): Promise<Reading>
   return { sequence, length: sequence.hidden.length, positions: range(sequence.hidden.length) };
 }
 
-export async function subjectOf(model: Model, property: Perturbation): Promise<Subject> {
-  const { sequence, tokens, length, positions: ordinary } = await readInput(model, property);
+/** `encoded` replaces the tokenizer's own encoding of the text. */
+export async function subjectOf(model: Model, property: Perturbation, encoded?: Encoded): Promise<Subject> {
+  const { sequence, tokens, length, positions: ordinary } = await readInput(model, property, encoded);
   const positions = [...new Set(property.positions ?? ordinary)].sort((a, b) => a - b);
   const outside = positions.find((position) => position < 0 || position >= length);
   if (outside !== undefined)
@@ -133,7 +128,7 @@ export async function subjectOf(model: Model, property: Perturbation): Promise<S
 export function openFindings(
   { feed, tokens, positions, norm }: Subject,
   domain: DomainName | "auto",
-): Draft<BaseResult> {
+): Draft<BallResult> {
   const others = [...feed.values].filter(([name, { size }]) => name !== feed.main && size > 0);
   return {
     verdict: "unknown",

@@ -5,6 +5,7 @@ import type { DomainName } from "../domains/index.js";
 import type { Norm } from "../domains/region.js";
 import type { ImageLike } from "../model/image.js";
 import type { TensorLike } from "../model/tensor.js";
+import type { SafetyProperty, SafetyResult } from "./safety/types.js";
 
 /** An input, and a ball of its own around each named position. */
 export interface Perturbation {
@@ -60,7 +61,7 @@ export interface BoundsProperty extends Perturbation {
   readonly eps: number;
 }
 
-export type Property = RobustnessProperty | BoundsProperty;
+export type Property = RobustnessProperty | BoundsProperty | SafetyProperty;
 
 export type Verdict = "certified" | "falsified" | "unknown";
 
@@ -119,6 +120,14 @@ export interface BaseResult {
   readonly reason?: Reason;
   /** The reason, for people. */
   readonly detail?: string;
+  readonly backend: BackendName;
+  /** The GPU, or the CPU's GEMM library. */
+  readonly device: string;
+  readonly seconds: number;
+}
+
+/** Of a property over balls. */
+export interface BallResult extends BaseResult {
   /** The tensor that the claim is about. */
   readonly output?: string;
   readonly tokens?: readonly string[];
@@ -129,15 +138,11 @@ export interface BaseResult {
   readonly positions: readonly number[];
   readonly norm: Norm;
   readonly eps?: number;
-  readonly backend: BackendName;
-  /** The GPU, or the CPU's GEMM library. */
-  readonly device: string;
   /** The domain that gave the proof, or else the tightest one allowed. */
   readonly domain: DomainName;
-  readonly seconds: number;
 }
 
-export interface RobustnessResult extends BaseResult {
+export interface RobustnessResult extends BallResult {
   readonly kind: "robustness";
   /** It and `scores` are absent only if the run ended before the model was evaluated. */
   readonly kept?: Kept;
@@ -154,7 +159,7 @@ export interface RobustnessResult extends BaseResult {
 }
 
 /** `certified` says that the bounds hold. The values are in row-major order. */
-export interface BoundsResult extends BaseResult {
+export interface BoundsResult extends BallResult {
   readonly kind: "bounds";
   readonly shape?: readonly number[];
   readonly nominal?: number[];
@@ -162,10 +167,14 @@ export interface BoundsResult extends BaseResult {
   readonly upper?: number[];
 }
 
-export type ResultOf<P extends Property> = { robustness: RobustnessResult; bounds: BoundsResult }[P["kind"]];
+export type ResultOf<P extends Property> = {
+  robustness: RobustnessResult;
+  bounds: BoundsResult;
+  safety: SafetyResult;
+}[P["kind"]];
 
 /** A result while it is being filled in. */
-export type Draft<R extends BaseResult> = {
+export type Draft<R> = {
   -readonly [K in keyof R as Exclude<K, "backend" | "device" | "seconds">]: R[K];
 };
 

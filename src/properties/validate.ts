@@ -29,3 +29,14 @@ export function expectFields(object: unknown, name: string, fields: readonly str
   );
   if (unknown) throw new InputError(`${name} has no field "${unknown[0]}"; its fields are ${fields.join(", ")}`);
 }
+
+export const given = (...values: unknown[]): number => values.filter((value) => value !== undefined).length;
+export const isString = (value: unknown): boolean => typeof value === "string";
+export const listOf =
+  (test: (item: never) => boolean) =>
+  (list: unknown): boolean =>
+    Array.isArray(list) && list.length > 0 && list.every((item) => test(item as never));
+
+export function optional<T>(name: string, value: T | undefined, expected: string, test: (value: T) => boolean): void {
+  if (value !== undefined) expectThat(value !== null && test(value), name, expected, value);
+}

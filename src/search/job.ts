@@ -7,11 +7,13 @@ import { finishWithPauses, type Task } from "../../kernels/task.js";
 import type { Tensor, Values } from "../../kernels/tensor.js";
 
 export interface Progress {
-  readonly stage: "download" | "prepare" | "bound" | "attack";
+  readonly stage: "download" | "prepare" | "bound" | "attack" | "expand" | "sample";
   /** The share of this file, bound or attack that is done, from 0 to 1. */
   readonly fraction: number;
   /** The radius being tried. */
   readonly eps?: number;
+  /** For safety, the bounds so far on the formula's first P or E. */
+  readonly probability?: { readonly lower: number; readonly upper: number };
   /** In a radius search, what is known so far. */
   readonly radius?: { readonly certified: number; readonly falsified?: number };
 }
@@ -24,6 +26,11 @@ export class Recent<K, V> {
 
   async obtain(key: K, make: () => Promise<V>): Promise<V> {
     const value = this.entries.get(key) ?? (await make());
+    return this.get(key, () => value);
+  }
+
+  get(key: K, make: () => V): V {
+    const value = this.entries.get(key) ?? make();
     this.entries.delete(key);
     this.entries.set(key, value);
     if (this.entries.size > this.limit) this.entries.delete(this.entries.keys().next().value as K);
@@ -31,7 +38,7 @@ export class Recent<K, V> {
   }
 }
 
-const MOST_PLANS = 12;
+const MOST_PLANS = 96;
 const MOST_IDLE_PROGRAMS = 8;
 /** Beside a program that is being loaded. */
 const MOST_IDLE_BYTES = 2 ** 29;
@@ -84,7 +91,21 @@ export interface JobOptions {
 export const mebibytes = (bytes: number): string => `${Number((bytes / 2 ** 20).toPrecision(3))} MiB`;
 
 export class Job {
-  constructor(readonly options: JobOptions) {}
+  /** `meter` counts the operations that have run, here and in the jobs made by `beside`. */
+  constructor(
+    readonly options: JobOptions,
+    private readonly meter = { work: 0 },
+  ) {}
+
+  /** The same call, on another model. */
+  beside(cache: ProgramCache): Job {
+    return new Job({ ...this.options, cache }, this.meter);
+  }
+
+  /** The seconds that its programs should have taken. Unlike a clock, it is the same in every run. */
+  get effort(): number {
+    return this.meter.work / this.options.device.flops;
+  }
 
   secondsLeft(): number {
     return (this.options.deadline - performance.now()) / 1000;
@@ -117,22 +138,31 @@ export class Job {
     if (loaded) return loaded;
     const fits = (): boolean => bytesOf(plan, device) <= device.availableBytes();
     const spare = Math.min(MOST_IDLE_BYTES, maxMemory - needed);
-    while (!(fits() && cache.idleBytes(device) <= spare) && cache.trim());
-    if (!fits()) throw refuse(`${mebibytes(device.availableBytes())} is free`);
-    return new Program(plan, device);
+    // The weights that it shares with the programs that make room for it stay where they are.
+    const kept = plan.buffers.flatMap(({ values }) => (values && device.holds(values) ? device.constant(values) : []));
+    try {
+      while (!(fits() && cache.idleBytes(device) <= spare) && cache.trim());
+      if (!fits()) throw refuse(`${mebibytes(device.availableBytes())} is free`);
+      return new Program(plan, device);
+    } finally {
+      for (const block of kept) device.disposeData(block);
+    }
   }
 
+  /** With `isLast`, its program is freed at once, and so are the weights that no other holds. */
   async run<Output extends string>(
     plan: Plan<Output>,
     inputs: Record<string, Values>,
-    options?: Omit<RunOptions, "signal">,
+    { isLast, ...options }: Omit<RunOptions, "signal"> & { isLast?: boolean } = {},
   ): Promise<Record<Output, Float64Array>> {
     const { cache, signal } = this.options;
     const program = this.load(plan);
+    this.meter.work += program.work;
     try {
       return await program.run(inputs, { ...options, signal });
     } finally {
-      cache.giveBack(program);
+      if (isLast) program.dispose();
+      else cache.giveBack(program);
     }
   }
 }

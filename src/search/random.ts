@@ -1,5 +1,7 @@
 // Seeded random numbers.
 
+import { createHash } from "node:crypto";
+
 /** Uniform on [0, 1): a counter through MurmurHash3's finaliser. */
 export function uniform(seed: number): () => number {
   let counter = Math.imul(seed, 0x2545f491);
@@ -15,4 +17,10 @@ export function uniform(seed: number): () => number {
 export function normal(seed: number): () => number {
   const next = uniform(seed);
   return () => Math.sqrt(-2 * Math.log(1 - next())) * Math.cos(2 * Math.PI * next());
+}
+
+/** Uniform on [0, 1), to 48 bits. Different keys give independent series, which a statistical guarantee rests on. */
+export function keyed(...key: readonly (number | string)[]): () => number {
+  let count = 0;
+  return () => createHash("sha256").update(`${key} ${count++}`).digest().readUIntLE(0, 6) / 2 ** 48;
 }

@@ -3,6 +3,7 @@
 import { Tokenizer as Engine } from "@huggingface/tokenizers";
 import { range } from "../../kernels/shape.js";
 import { InputError, messageOf } from "../errors.js";
+import { wholeWords } from "./patterns.js";
 
 /** Far past any model's length. Longer text is refused before it is tokenized. */
 const LONGEST_TEXT = 1_000_000;
@@ -51,7 +52,8 @@ export class Tokenizer {
     return id !== unknown && (this.engine.get_added_tokens_decoder().get(id)?.special ?? false);
   }
 
-  private bare(text: string): number[] {
+  /** Without the special tokens around it. */
+  bare(text: string): number[] {
     return this.engine.encode(text, { add_special_tokens: false }).ids;
   }
 
@@ -97,11 +99,7 @@ export class Tokenizer {
 
   /** The text is cut around each occurrence, and tokenized again. */
   private occurrences(word: string, text: string, ids: readonly number[], ordinary: readonly number[]): number[] {
-    const literal = word.trim().replace(/[$()*+.?[\\\]^{|}]/g, "\\$&");
-    // Scripts without spaces have no word boundary to look for.
-    const letter = "[\\p{sc=Latin}\\p{sc=Greek}\\p{sc=Cyrillic}\\p{N}\\p{M}]";
-    const boundary = `(?:(?<!${letter})|(?!${letter}))`;
-    const matches = literal ? [...text.matchAll(new RegExp(boundary + literal + boundary, "giu"))] : [];
+    const matches = word.trim() ? [...text.matchAll(wholeWords([word], "g"))] : [];
     return matches.flatMap(({ index, 0: match }) => {
       const [before, through] = [text.slice(0, index).trimEnd(), text.slice(0, index + match.length)].map((part) =>
         part ? this.bare(part) : [],

@@ -8,28 +8,17 @@ import { certify, inspect, loadModel } from "../../src/index.js";
 import { Instance } from "../../src/properties/instance.js";
 import { subjectOf } from "../../src/properties/subject.js";
 import { containment, DOMAINS, escapes } from "../support/containment.js";
-import { FAMILIES, feedsFor, saved, t5, tokenFeed, VOCABULARY } from "../support/families.js";
-import { oracle, Writer } from "../support/onnx.js";
+import { FAMILIES, saved, t5, VOCABULARY } from "../support/families.js";
+import { logitsAfter } from "../support/language.js";
+import { Writer } from "../support/onnx.js";
 import { expectClose, noise, scratchFolder } from "../support/run.js";
 
 const folder = scratchFolder();
 const tokenIds = [3, 17, 9, 5];
 const pixels = { data: noise(72, 1), shape: [1, 3, 4, 6] };
 
-/** The model's last row of logits, by onnxruntime. */
-async function logitsOf(files, decoded = []) {
-  const feeds = { ...feedsFor(tokenIds), pixel_values: ["float32", pixels.data, pixels.shape] };
-  const [first, second] = Object.values(files).filter(Buffer.isBuffer);
-  let result = await oracle(first, feeds);
-  if (second) {
-    const own = {
-      input_ids: tokenFeed([0, ...decoded]),
-      encoder_hidden_states: ["float32", result.values, result.shape],
-    };
-    result = await oracle(second, { ...feeds, ...own });
-  }
-  return result.values.slice(-result.shape.at(-1));
-}
+const logitsOf = (files, decoded = []) =>
+  logitsAfter(files, tokenIds, decoded, { pixel_values: ["float32", pixels.data, pixels.shape] });
 
 describe.each(Object.keys(FAMILIES))("%s", (family) => {
   const files = FAMILIES[family](new Writer());

@@ -6,7 +6,7 @@ import { finish } from "../../kernels/task.js";
 import { Tensor } from "../../kernels/tensor.js";
 import { METHODS } from "../../src/domains/index.js";
 import { containment, DOMAINS, escapes } from "../support/containment.js";
-import { RULES, ruleGraph } from "../support/rules.js";
+import { RULES, ruleGraph, TERMS } from "../support/rules.js";
 import { expectClose, graphOf, run } from "../support/run.js";
 import { transformer, ZOO } from "../support/transformers.js";
 
@@ -35,6 +35,14 @@ describe.each(Object.keys(DOMAINS))("%s", (domain) => {
         escaped = escapes(await measure(seed, { halved: ({ op }) => op === rule.op }));
       expect(escaped.some(({ op, gauge }) => op === rule.op && gauge > 1)).toBe(true);
     });
+  });
+
+  it.each(Object.entries(TERMS))("has the term for %s", async (_, [make, radius]) => {
+    const graph = await ruleGraph({ n: 1, d: 1, make }, 0);
+    graph.centre.fill(0);
+    expect(
+      escapes(await containment(graph, domain, { positions: [0], norm: 2, radius, samples: 8, steps: 2 })),
+    ).toEqual([]);
   });
 
   it.each(Object.keys(ZOO).map((name, i) => [name, i]))(

@@ -46,31 +46,34 @@ function stack(w, x, attend, { norm, activation, isPreNorm, isGated }) {
 }
 
 /** RoBERTa counts its positions from the ids, and has no token types. */
-function bert(w, isRoberta) {
+function bert(w, vocabulary, isRoberta) {
   const [tokens, mask] = [ids(w, "input_ids"), ids(w, "attention_mask")];
   const isWord = w.op("Cast", [w.op("Not", [w.op("Equal", [tokens, w.ints([1], [])])])], { to: INT64 });
   const others = isRoberta
     ? lookUp(w, 16, w.op("CumSum", [isWord, w.ints([1], [])]))
     : lookUp(w, 2, ids(w, "token_type_ids"));
-  const x = NORMS.fused(w, w.op("Add", [lookUp(w, VOCABULARY, tokens), others]), d);
+  const x = NORMS.fused(w, w.op("Add", [lookUp(w, vocabulary, tokens), others]), d);
   const attend = (y) => attention(w, y, { d, heads, mask: adding(hiding(w, mask)) });
   const pooled = first(w, stack(w, x, [attend], { norm: "fused", activation: "spelledGelu" }));
   return { "model.onnx": w.finish(w.dense(w.op("Tanh", [w.dense(pooled, d, d)]), d, 3), "logits") };
 }
 
-function decoderOnly(w, isLlama) {
+function decoderOnly(w, vocabulary, isLlama) {
   const tokens = ids(w, "input_ids");
-  const words = lookUp(w, VOCABULARY, tokens);
-  const x = isLlama ? words : w.op("Add", [words, lookUp(w, 16, ids(w, "position_ids"))]);
+  const words = lookUp(w, vocabulary, tokens);
+  const positions = ids(w, "position_ids");
+  const x = isLlama ? words : w.op("Add", [words, lookUp(w, 16, positions)]);
+  const places = w.reshape(w.op("Cast", [positions], { to: FLOAT }), [-1, 1, 1]);
   const mask = (_, scores) => w.op("Where", [causal(w, tokens), scores, w.scalar(-1 / 0)]);
-  const attend = (y) => attention(w, y, { n: 4, d, heads, mask, packed: !isLlama, rotary: isLlama, grouped: isLlama });
+  const attend = (y) =>
+    attention(w, y, { places, d, heads, mask, packed: !isLlama, rotary: isLlama, grouped: isLlama });
   const style = isLlama
     ? { norm: "rms", activation: "silu", isGated: true }
     : { norm: "fused", activation: "spelledGeluTanh" };
-  const logits = w.op("MatMul", [stack(w, x, [attend], { ...style, isPreNorm: true }), w.noise([d, VOCABULARY])]);
+  const logits = w.op("MatMul", [stack(w, x, [attend], { ...style, isPreNorm: true }), w.noise([d, vocabulary])]);
   return {
     "model.onnx": w.finish(logits, "logits"),
-    "config.json": { architectures: ["TinyForCausalLM"], max_position_embeddings: 4 },
+    "config.json": { architectures: ["TinyForCausalLM"], max_position_embeddings: 16 },
   };
 }
 
@@ -85,11 +88,11 @@ function relativeBias(w, tokens) {
 const T5 = { norm: "rms", activation: "relu", isPreNorm: true };
 
 /** With `isMerged`, the decoder is the branch of an `If` that takes no cache. Without `isCausal`, it sees ahead. */
-export function t5(w, { isMerged, isCausal = true } = {}) {
+export function t5(w, { isMerged, isCausal = true, vocabulary = VOCABULARY } = {}) {
   const tokens = ids(w, "input_ids");
   const bias = w.op("Add", [relativeBias(w, tokens), hiding(w, ids(w, "attention_mask"))]);
   const attend = (y) => attention(w, y, { d, heads, mask: adding(bias) });
-  const encoder = w.finish(stack(w, lookUp(w, VOCABULARY, tokens), [attend], T5), "last_hidden_state");
+  const encoder = w.finish(stack(w, lookUp(w, vocabulary, tokens), [attend], T5), "last_hidden_state");
 
   const v = new Writer({ seed: 3 });
   const [said, mask] = [ids(v, "input_ids"), ids(v, "encoder_attention_mask")];
@@ -100,7 +103,7 @@ export function t5(w, { isMerged, isCausal = true } = {}) {
       (y) => attention(v, y, { d, heads, mask: adding(own) }),
       (y) => attention(v, y, { d, heads, mask: adding(hiding(v, mask)) }, memory),
     ];
-    return v.op("MatMul", [stack(v, lookUp(v, VOCABULARY, said), branches, T5), v.noise([d, VOCABULARY])]);
+    return v.op("MatMul", [stack(v, lookUp(v, vocabulary, said), branches, T5), v.noise([d, vocabulary])]);
   };
   const cached = () => v.op("Identity", [v.input("past_key_values.0.decoder.key", ["batch_size", "past", VOCABULARY])]);
   const logits = isMerged
@@ -137,12 +140,12 @@ function vit(w) {
 }
 
 export const FAMILIES = {
-  BERT: (w) => bert(w, false),
-  RoBERTa: (w) => bert(w, true),
-  "GPT-2": (w) => decoderOnly(w, false),
-  Llama: (w) => decoderOnly(w, true),
-  T5: t5,
-  "T5 with a merged decoder": (w) => t5(w, { isMerged: true }),
+  BERT: (w, vocabulary = VOCABULARY) => bert(w, vocabulary, false),
+  RoBERTa: (w, vocabulary = VOCABULARY) => bert(w, vocabulary, true),
+  "GPT-2": (w, vocabulary = VOCABULARY) => decoderOnly(w, vocabulary, false),
+  Llama: (w, vocabulary = VOCABULARY) => decoderOnly(w, vocabulary, true),
+  T5: (w, vocabulary) => t5(w, { vocabulary }),
+  "T5 with a merged decoder": (w, vocabulary) => t5(w, { vocabulary, isMerged: true }),
   ViT: vit,
 };
 

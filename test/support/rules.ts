@@ -96,6 +96,19 @@ export const RULES = {
       ]);
     },
   },
+  "one choice of rows, before and after attention": {
+    op: "take",
+    n: 2,
+    d: 1,
+    radius: 1,
+    loose: true,
+    make(w, x, spec) {
+      const flip = (z) => w.op("Gather", [z, w.ints([1, 0])]);
+      const y = w.op("Relu", [w.op("Mul", [x, w.scalar(0.1)])]);
+      const heard = attention(w, w.op("Add", [flip(y), w.scalar(1)]), { ...spec, lead: [], heads: 1 });
+      return w.op("Add", [flip(w.op("Add", [w.op("Mul", [heard, w.scalar(10)]), y])), flip(y)]);
+    },
+  },
   "RMSNorm of rows that move together": {
     op: "norm",
     n: 1,
@@ -140,6 +153,38 @@ export const RULES = {
     make: (w, x) => ((y) => w.op("Sub", [w.dense(y, 2, 2), y]))(w.op("Mul", [x, x])),
   },
   mean: { op: "mean", n: 3, d: 2, make: (w, x) => w.mean(w.op("Mul", [x, x]), -1) },
+};
+
+/** Attention to keys and values that are `slopes`·x + `offsets`, in pairs. Each head has the same, at its own scale. */
+const attending = (heads, slopes, offsets, isAsking) => (w, x) => {
+  const shape = [slopes.length / 2, 2];
+  const memory = w.op("Add", [w.op("Mul", [x, w.tensor(slopes, shape)]), w.tensor(offsets, shape)]);
+  const scales = [1, -0.5].slice(0, heads);
+  const split = (part, perm) => w.op("Transpose", [w.reshape(part, [-1, heads, 1])], { perm });
+  const zeros = scales.map(() => 0);
+  const [k, v] = [
+    [...scales, ...zeros],
+    [...zeros, ...scales],
+  ].map((weights) => w.op("MatMul", [memory, w.tensor(weights, [2, heads])]));
+  const q = w.op("MatMul", [isAsking ? x : w.tensor([1], [1, 1]), w.tensor(scales, [1, heads])]);
+  const scores = w.op("MatMul", [split(q, [1, 0, 2]), split(k, [1, 2, 0])]);
+  return w.reshape(w.op("MatMul", [w.op("Softmax", [scores]), split(v, [1, 0, 2])]), [1, heads]);
+};
+
+/** Around 0, where one term of a remainder is all that holds the value in. Each is a graph and a radius. */
+export const TERMS = {
+  ...Object.fromEntries(
+    [1, 2].flatMap((heads) => [
+      [`the exponential's series, ${heads}`, [attending(heads, [1, 0, 0, 0], [-9, 1, 0, 0]), 1]],
+      [
+        `the softmax's sum, ${heads}`,
+        [attending(heads, [1, 0, -1, 0, 0.1, 0, -0.1, 0], [0, 0, 0, 0, 0, 1, 0, -1]), 0.3],
+      ],
+      [`a query times a key, ${heads}`, [attending(heads, [1, 0, -1, 0], [0, 1, 0, -1], true), 0.3]],
+      [`a weight times a value, ${heads}`, [attending(heads, [1, 1, -1, -1], [0, 0, 0, 0]), 0.1]],
+    ]),
+  ),
+  "an activation's series": [(w, x) => w.op("Exp", [x]), 0.5],
 };
 
 export function ruleGraph(rule, seed) {

@@ -53,9 +53,9 @@ const MASKS = {
 };
 
 /** A rotary embedding of x [..., n, heads, size], with its angles computed in the graph. */
-function rotate(w, x, n, size) {
+function rotate(w, x, { n, places = w.tensor(range(n), [n, 1, 1]) }, size) {
   const angles = w.op("MatMul", [
-    w.tensor(range(n), [n, 1, 1]),
+    places,
     w.tensor(
       range(size).map((i) => 0.7 ** (i % (size / 2))),
       [1, size],
@@ -82,7 +82,7 @@ export function attention(w, x, spec, memory = x) {
       grouped && i > 0 ? 1 : heads,
       size,
     ]);
-    return w.op("Expand", [rotary && i < 2 ? rotate(w, split, spec.n, size) : split, w.ints([heads, size])]);
+    return w.op("Expand", [rotary && i < 2 ? rotate(w, split, spec, size) : split, w.ints([heads, size])]);
   });
   const turned = (part, order) =>
     w.op("Transpose", [part], { perm: [...range(at), ...order.map((axis) => axis + at)] });

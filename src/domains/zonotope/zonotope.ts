@@ -32,6 +32,13 @@ const sumOf = (...radii: (Tensor | undefined)[]): Tensor | undefined => {
     : given[0];
 };
 
+/** Terms that name one source add their maps. */
+function collect(entries: readonly (readonly [Ellipsoid, RowMap])[], width: number): Terms {
+  const terms = new Map<Ellipsoid, RowMap>();
+  for (const [source, map] of entries) terms.set(source, terms.get(source)?.plus(map, width) ?? map);
+  return terms;
+}
+
 /** A zonotope less its centre. */
 export class Deviation {
   private whole?: Ellipsoid;
@@ -73,8 +80,7 @@ export class Deviation {
 
   plus(other: Deviation | undefined): Deviation {
     if (!other) return this;
-    const terms = new Map(this.terms);
-    for (const [source, map] of other.terms) terms.set(source, terms.get(source)?.plus(map, this.shape[1]) ?? map);
+    const terms = collect([...this.terms, ...other.terms], this.shape[1]);
     const theirs = other.generators;
     const both = theirs && this.mapGenerators((vectors) => vectors.add(theirs.vectors));
     return new Deviation(
@@ -95,7 +101,10 @@ export class Deviation {
 
   rows(list: readonly number[]): Deviation {
     if (sameShape(list, range(this.shape[0]))) return this;
-    const terms = new Map([...this.terms].map(([source, map]) => map.rows(source, list)));
+    const terms = collect(
+      [...this.terms].map(([source, map]) => map.rows(source, list)),
+      this.shape[1],
+    );
     const rest = new Deviation([list.length, this.shape[1]], undefined, terms, this.slack?.rows(list));
     return rest.plus(this.mapGenerators((vectors) => vectors.rows(list)));
   }

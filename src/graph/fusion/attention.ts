@@ -57,11 +57,10 @@ function operandsFor(role: Role, [first, twin]: readonly Product[]): Record<stri
 }
 
 export function fuseAttention(node: Node, builder: Builder): Node | undefined {
-  if (node.op !== "matmul" || !node.args.b.varies) return undefined;
+  if (node.op !== "matmul" || !node.varies) return undefined;
   const { a: weights, b: values } = node.args;
   const scores = weights.op === "softmax" ? weights.args.x : weights;
-  if (weights.op !== "softmax" || scores.op !== "matmul" || scores.batch !== node.batch || !scores.args.b.varies)
-    return undefined;
+  if (weights.op !== "softmax" || scores.op !== "matmul" || scores.batch !== node.batch) return undefined;
   const heads = node.batch;
   const [queries, keys] = [weights.rows / heads, weights.width];
 

@@ -7,7 +7,7 @@ import { zip } from "../host.js";
 import { HIDDEN, type Mask, type Node, operandsOf } from "../ir.js";
 import { peel } from "./affine.js";
 
-const LEAST_FLOAT32 = -3.4028234663852886e38;
+export const LEAST_FLOAT32 = -3.4028234663852886e38;
 
 type Table = (row: number, column: number) => number;
 
@@ -32,9 +32,12 @@ function tableOf(node: Node): Table | undefined {
 }
 
 /** For each row of a bias, whether each of its keys is visible. */
-export function visibility(bias: Node | undefined): ((row: number, key: number) => boolean) | undefined {
+export function visibility(
+  bias: Node | undefined,
+  limit = HIDDEN,
+): ((row: number, key: number) => boolean) | undefined {
   const table = bias && tableOf(bias);
-  return table && ((row, key) => !(table(row, key) <= HIDDEN));
+  return table && ((row, key) => !(table(row, key) <= limit));
 }
 
 export function checkVisible({ bias }: Mask): void {

@@ -4,7 +4,8 @@ import { range } from "../../../kernels/shape.js";
 import { InputError } from "../../errors.js";
 import type { Node } from "../../graph/ir.js";
 import { lastRowRead } from "../../graph/slice.js";
-import { isGenerative, labelsOf, type Model, portFor, specialIds } from "../../model/model.js";
+import { isGenerative, isMultiLabel, labelsOf, type Model, portFor, specialIds } from "../../model/model.js";
+import { networkOf } from "../../model/network.js";
 import type { Job } from "../../search/job.js";
 import { Instance } from "../instance.js";
 import type { Subject } from "../subject.js";
@@ -29,20 +30,25 @@ async function questionOf(instance: Instance, make: (nominal: Float64Array) => C
 /** Logits of one step agree to this share of their size, whatever follows them. */
 const AGREEMENT = 1e-9;
 
-/** One pass stands for every step only if no step sees the tokens after it, or changes with their number. */
-function checkCausal(
+/** A decoder's tokens are constants in the graph that is bounded, so it is lowered again with those varying. */
+async function seesNoLater(
   model: Model,
+  { feed }: Subject,
   root: Node,
   rows: readonly number[],
-  earlier: Float64Array,
-  now: Float64Array,
-): void {
-  // A decoder's tokens start to vary where they attend to the encoder.
-  const hasDecoder = portFor(model, "decoder ids") !== undefined;
-  const isStart = (node: Node): boolean =>
-    hasDecoder ? node.op === "attention" && node.args.memory !== undefined : node.op === "input";
-  const isCausal = rows.slice(0, -1).every((row, step) => lastRowRead(root, step, isStart) <= row);
-  if (!isCausal || earlier.some((logit, i) => Math.abs(logit - now[i]) > AGREEMENT * (1 + Math.abs(logit)))) {
+  job: Job,
+): Promise<boolean> {
+  const main = portFor(model, "decoder ids")?.name;
+  const own =
+    main && rows.length > 1
+      ? (await networkOf(model, { ...feed, main }, { rows, isOrdinal: true }, job.options.signal)).root
+      : root;
+  return rows.slice(0, -1).every((row, step) => lastRowRead(own, step) <= row);
+}
+
+/** One pass stands for every step only if no step sees the tokens after it, or changes with their number. */
+function checkCausal(isOrdered: boolean, earlier: Float64Array, now: Float64Array): void {
+  if (!isOrdered || earlier.some((logit, i) => Math.abs(logit - now[i]) > AGREEMENT * (1 + Math.abs(logit)))) {
     throw new InputError("a continuation of several tokens needs a model that is recognisably causal");
   }
 }
@@ -61,16 +67,13 @@ async function continuationQuestion(
   let earlier: Float64Array = new Float64Array();
   for (;;) {
     const rows = range(ids.length + 1).map((step) => subject.last() + step);
-    const instance = await Instance.of(
-      model,
-      await subject.followedBy(ids),
-      { tensor: output, rows, isOrdinal: true },
-      job,
-    );
+    const longer = await subject.followedBy(ids);
+    const instance = await Instance.of(model, longer, { tensor: output, rows, isOrdinal: true }, job);
+    const { root } = instance.network;
+    const isOrdered = await seesNoLater(model, longer, root, rows, job);
     const question = await questionOf(instance, (nominal) => {
-      const { root } = instance.network;
       const { width } = root;
-      checkCausal(model, root, rows, earlier, nominal);
+      checkCausal(isOrdered, earlier, nominal);
       earlier = nominal;
       ids.push(
         label === undefined
@@ -94,7 +97,6 @@ export async function chooseQuestion(
   job: Job,
 ): Promise<Question> {
   const { label, constraints, range: ends, output: tensor } = property;
-  const isMultiLabel = model.files.config.problem_type === "multi_label_classification";
   const isLinear = constraints !== undefined || ends !== undefined || property.threshold !== undefined;
   if (property.continuation !== undefined || (!isLinear && isGenerative(model)))
     return continuationQuestion(model, subject, property, job);
@@ -102,7 +104,7 @@ export async function chooseQuestion(
   const view = {
     tensor,
     rows: isGenerative(model) ? [subject.last()] : undefined,
-    isOrdinal: !(isLinear || isMultiLabel),
+    isOrdinal: !(isLinear || isMultiLabel(model)),
   };
   const instance = await Instance.of(model, subject, view, job);
   const { network } = instance;
@@ -120,7 +122,7 @@ export async function chooseQuestion(
     if (ends) return rangeClaim(network, chosen ?? 0, ends);
     if (!view.isOrdinal && chosen !== undefined)
       throw new InputError("a multi-label model has no one class to keep; give label a range, or leave it out");
-    if (!view.isOrdinal) return labelsClaim(network, nominal, property.threshold ?? 0.5, isMultiLabel, nameOf);
+    if (!view.isOrdinal) return labelsClaim(network, nominal, property.threshold ?? 0.5, isMultiLabel(model), nameOf);
     if (width === 1)
       throw new InputError(
         `${described}: one score, now ${nominal[0]}; give a range for it, or a threshold if it is a logit`,

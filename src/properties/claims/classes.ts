@@ -56,13 +56,18 @@ function marginsOf({ builder, root }: Network, labels: readonly number[]): Margi
   return { root, readouts: labels.map((label, row) => ({ row, weight: contrast(builder, identity, label) })) };
 }
 
-/** The model's own output, from the logits. */
-function scoresOf({ ending }: Network, logits: Float64Array): number[] {
-  if (!ending) return [...logits];
+function logSoftmax(logits: Float64Array): Float64Array {
   const top = logits[highest(logits)];
   const shift = Math.log(logits.reduce((sum, logit) => sum + Math.exp(logit - top), 0));
-  return Array.from(logits, (logit) => (ending === "softmax" ? Math.exp(logit - top - shift) : logit - top - shift));
+  return logits.map((logit) => logit - top - shift);
 }
+
+export const probabilitiesOf = (logits: Float64Array): Float64Array => logSoftmax(logits).map(Math.exp);
+
+/** The model's own output, from the logits. */
+export const scoresOf = ({ ending }: Network, logits: Float64Array): number[] => [
+  ...(!ending ? logits : ending === "softmax" ? probabilitiesOf(logits) : logSoftmax(logits)),
+];
 
 /** A lower bound on the lead in probability, from lower bounds mⱼ on the leads in logits. */
 function leadAfterSoftmax(margins: Float64Array): number {

@@ -73,7 +73,7 @@ export function rangeClaim(network: Network, output: number, ends: readonly [num
 }
 
 /** What kind of number a node holds, where its last operation shows that. */
-function scaleOf(node: Node): "probability" | "log-probability" | "logit" | undefined {
+export function scaleOf(node: Node): "probability" | "log-probability" | "logit" | undefined {
   if (node.op === "take") return node.index.includes(-1) ? undefined : scaleOf(node.args.x);
   if (node.op === "add") return !node.args.b.varies && scaleOf(node.args.a) === "logit" ? "logit" : undefined;
   if (node.op === "input") return "logit";

@@ -1,0 +1,43 @@
+// What the reports of all commands are made of.
+
+import type { BoundsResult } from "../index.js";
+import { short } from "./claims.js";
+
+export type Row = readonly [string, string | false | undefined];
+
+export const table = (rows: readonly Row[]): string[] =>
+  rows.flatMap(([name, value]) => (value ? `  ${name.padEnd(11)} ${value}` : []));
+
+/** Rounded down, so that what is printed is proved too. */
+export function atLeast(value: number): string {
+  const nearest = Number(value.toPrecision(5));
+  return short(nearest <= value ? nearest : nearest - 10 ** (Math.floor(Math.log10(Math.abs(value))) - 4));
+}
+
+/** What moves, and how far. */
+export function movement(
+  { tokens, imageShape, positions, norm }: Pick<BoundsResult, "tokens" | "imageShape" | "positions" | "norm">,
+  radius: number,
+): string {
+  const ball = `at most ${radius} in the ℓ${norm === "inf" ? "∞" : norm} norm`;
+  if (imageShape) return `the ${imageShape[2]} × ${imageShape[1]} image's pixel levels (0 to 255) move by ${ball}`;
+  const [first] = positions;
+  if (positions.length === 1) {
+    const subject = tokens
+      ? `the embedding of ${JSON.stringify(tokens[first])} (position ${first})`
+      : `position ${first} of the input`;
+    return `${subject} moves by ${ball}`;
+  }
+  const isRun = positions.length > 2 && positions.every((position, i) => position === first + i);
+  const listed = isRun ? `${first} to ${positions.at(-1)}` : positions.join(", ");
+  return `${tokens ? "the embeddings at " : ""}positions ${listed} all move at once, each by ${ball}`;
+}
+
+export function ranRow({
+  domain,
+  backend,
+  device,
+  seconds,
+}: Pick<BoundsResult, "backend" | "device" | "seconds"> & { domain?: string }): Row {
+  return ["ran", `${domain ? `${domain} domain ` : ""}on ${backend} (${device}), ${seconds.toFixed(2)} s`];
+}

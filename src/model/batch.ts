@@ -1,0 +1,84 @@
+// Runs a model on many sequences of token ids, in batches of one shape.
+
+import { Tensor } from "../../kernels/tensor.js";
+import { NotFiniteError } from "../errors.js";
+import { evaluateBatch } from "../graph/batch.js";
+import { valuesOf } from "../graph/host.js";
+import { nodesOf } from "../graph/ir.js";
+import type { Feed } from "../graph/lower.js";
+import type { Host } from "../onnx/model.js";
+import { rowOf } from "../search/balls.js";
+import type { Job } from "../search/job.js";
+import type { Model } from "./model.js";
+import { embed, type Network, networkOf, type View } from "./network.js";
+
+/** The values in a batch's widest tensor. On a CPU, larger ones leave the cache and gain nothing. */
+const BATCH_VALUES = { cpu: 2 ** 21, cuda: 2 ** 27 };
+
+/** Rounds up to 1, 2, 3, 4, 6, 8, 12, ..., so that few programs serve all counts. */
+export function batchSizeFor(count: number): number {
+  const power = 2 ** Math.ceil(Math.log2(count));
+  return count <= 0.75 * power ? 0.75 * power : power;
+}
+
+export function checkFinite(values: Float64Array): Float64Array {
+  for (let i = 0; i < values.length; i++)
+    if (!Number.isFinite(values[i])) throw new NotFiniteError("the model's output is not finite on some text");
+  return values;
+}
+
+/** How many sequences run at once. */
+export function fullBatch({ root, input }: Network, { options: { device, maxMemory } }: Job): number {
+  const sizes = nodesOf(root).map((node) => {
+    if (node.op === "attention") return node.heads * node.rows * input.rows;
+    return node.varies ? node.rows * Math.max(node.width, (node.op === "activation" && node.args.up?.width) || 0) : 0;
+  });
+  const room = Math.min(BATCH_VALUES[device.name], maxMemory / 256);
+  return 2 ** Math.max(0, Math.floor(Math.log2(room / Math.max(...sizes))));
+}
+
+/** The network's values for each list of ids. */
+export async function runBatches(
+  network: Network,
+  texts: readonly ArrayLike<number>[],
+  job: Job,
+): Promise<Float64Array[]> {
+  const { key, root, input } = network;
+  const [full, results]: [number, Float64Array[]] = [fullBatch(network, job), []];
+  for (let start = 0; start < texts.length; start += full) {
+    const own = texts.slice(start, start + full);
+    const size = batchSizeFor(own.length);
+    const plan = await job.plan(`${key} batch ${size}`, function* () {
+      return { values: yield* evaluateBatch(root, Tensor.input("x", [size, input.rows, input.width])) };
+    });
+    const padded = Array.from({ length: size }, (_, i) => Array.from(own[i] ?? own[0]));
+    const { values } = await job.run(plan, { x: embed(network, padded.flat()) });
+    for (const i of own.keys()) results.push(checkFinite(rowOf(values, i, root.rows * root.width)));
+  }
+  return results;
+}
+
+export interface Request {
+  readonly feed: Feed;
+  readonly view?: View;
+}
+
+/** Requests of any shapes, each with the network that served it. */
+export async function runAll(
+  model: Model,
+  requests: readonly Request[],
+  job: Job,
+): Promise<{ network: Network; values: Float64Array }[]> {
+  const groups = new Map<string, { network: Network; members: number[] }>();
+  for (const [i, { feed, view }] of requests.entries()) {
+    const network = await networkOf(model, feed, view, job.options.signal);
+    if (!groups.get(network.key)?.members.push(i)) groups.set(network.key, { network, members: [i] });
+  }
+  const results = new Array(requests.length);
+  for (const { network, members } of groups.values()) {
+    const texts = members.map((i) => valuesOf(requests[i].feed.values.get(requests[i].feed.main) as Host));
+    for (const [j, values] of (await runBatches(network, texts, job)).entries())
+      results[members[j]] = { network, values };
+  }
+  return results;
+}

@@ -1,0 +1,121 @@
+// Generation from one prompt, as a Markov chain over prefixes.
+
+import { range } from "../../kernels/shape.js";
+import { InputError } from "../errors.js";
+import { isCausal } from "../graph/causal.js";
+import { valuesOf } from "../graph/host.js";
+import type { Feed } from "../graph/lower.js";
+import type { Host } from "../onnx/model.js";
+import { type Batcher, together } from "../search/batcher.js";
+import { type Job, Recent } from "../search/job.js";
+import { type Decoding, Distribution } from "../text/distribution.js";
+import { Prefix } from "../text/prefix.js";
+import { type Request, runAll } from "./batch.js";
+import { type Model, portFor, specialIds } from "./model.js";
+import { type Network, networkOf } from "./network.js";
+import { Stepper } from "./stepper.js";
+
+/** The model's inputs for the prompt and some tokens after it, and the row of the prompt's last token. */
+export interface Prompt {
+  last(): number;
+  followedBy(ids: readonly number[]): Promise<{ readonly feed: Feed }>;
+}
+
+export interface DecoderOptions {
+  readonly decoding: Decoding;
+  readonly horizon: number;
+  readonly job: Job;
+  readonly batcher: Batcher;
+}
+
+/** Distributions are kept for reuse up to this many values, and this many of them. */
+const [KEPT_VALUES, MOST_KEPT] = [2 ** 23, 2 ** 15];
+
+/** For a graph that has no stepper. */
+const PLAIN_BATCH = 128;
+
+export class Decoder {
+  readonly root: Prefix;
+  private readonly stepper?: Stepper;
+  private readonly recent: Recent<Prefix, Promise<Distribution>>;
+  private readonly enqueue: (prefix: Prefix) => Promise<Distribution>;
+
+  private constructor(
+    private readonly model: Model,
+    private readonly prompt: Prompt,
+    /** The ids before the first step: the prompt's, or a decoder's start token. */
+    private readonly ids: readonly number[],
+    readonly network: Network,
+    readonly options: DecoderOptions,
+  ) {
+    const { horizon, job, batcher } = options;
+    const decode = (ids: readonly number[]): string => model.tokenizer?.decode(ids) ?? "";
+    this.root = new Prefix({ decode, ends: specialIds(model.files, "eos"), horizon });
+    if (network.reading === undefined && isCausal(network.root)) this.stepper = new Stepper(network, ids, job);
+    this.recent = new Recent(Math.min(MOST_KEPT, KEPT_VALUES / network.root.width));
+    this.enqueue = batcher.queue((prefixes: Prefix[]) => this.compute(prefixes));
+  }
+
+  static async open(model: Model, prompt: Prompt, options: DecoderOptions): Promise<Decoder> {
+    const { feed } = await requestFor(model, prompt, []);
+    const ids = [...valuesOf(feed.values.get(feed.main) as Host).subarray(0, prompt.last() + 1)];
+    const longest = await requestFor(model, prompt, range(options.horizon - 1).fill(ids[ids.length - 1]));
+    const view = { rows: range(ids.length + options.horizon - 1), isOrdinal: true };
+    const network = await networkOf(model, longest.feed, view, options.job.options.signal);
+    if (network.root.width > (network.table?.shape[0] ?? 0))
+      throw new InputError(`"${network.name}" has shape [${network.outputShape}], which is not a score for each token`);
+    return new Decoder(model, prompt, ids, network, options);
+  }
+
+  get isCausal(): boolean {
+    return this.stepper !== undefined;
+  }
+
+  /** How many texts it is best to advance side by side. */
+  get batch(): number {
+    return this.stepper?.batch ?? PLAIN_BATCH;
+  }
+
+  /** A graph that is not recognisably causal is run afresh on each whole text. */
+  private async logits(prefixes: readonly Prefix[]): Promise<Float64Array[]> {
+    if (this.stepper) return this.stepper.logits(prefixes);
+    const requests = await together(prefixes.map(({ ids }) => requestFor(this.model, this.prompt, ids)));
+    return (await runAll(this.model, requests, this.options.job)).map(({ values }) => values);
+  }
+
+  private async compute(prefixes: readonly Prefix[]): Promise<Distribution[]> {
+    const { decoding } = this.options;
+    const results: Distribution[] = [];
+    for (let start = 0; start < prefixes.length; start += this.batch) {
+      const own = prefixes.slice(start, start + this.batch);
+      for (const [i, logits] of (await this.logits(own)).entries())
+        results.push(
+          Distribution.of(logits, decoding.repetitionPenalty === 1 ? [] : [...this.ids, ...own[i].ids], decoding),
+        );
+    }
+    return results;
+  }
+
+  /** Calls that are made side by side run as one batch. */
+  next(prefix: Prefix): Promise<Distribution> {
+    return this.recent.get(prefix, () => this.enqueue(prefix));
+  }
+
+  /** The prefix one sampled token later. */
+  async advance(prefix: Prefix, random: () => number): Promise<Prefix> {
+    const distribution = await this.next(prefix);
+    const token = distribution.sample(random());
+    return prefix.child(token, distribution.probabilities[token]);
+  }
+
+  dispose(): void {
+    this.stepper?.dispose();
+  }
+}
+
+/** The tokens that vary are the generated ones, so an encoder's become constants. */
+async function requestFor(model: Model, prompt: Prompt, ids: readonly number[]): Promise<Request> {
+  const { feed } = await prompt.followedBy(ids);
+  const main = portFor(model, "decoder ids")?.name ?? feed.main;
+  return { feed: { ...feed, main }, view: { rows: [prompt.last() + ids.length], isOrdinal: true } };
+}

@@ -1,0 +1,47 @@
+// How a model decodes: the caller's settings over its generation_config.json.
+
+import { InputError } from "../errors.js";
+import type { Decoding } from "../text/distribution.js";
+import type { Model } from "./model.js";
+
+const IMPLEMENTED = ["do_sample", "temperature", "top_k", "top_p", "repetition_penalty"];
+
+/** These change no token's probability. The horizon stands in for a greatest length. */
+const HARMLESS =
+  /^_|_version$|^(bos|eos|pad|decoder_start)_token_id$|^max_(length|new_tokens|time)$|cache|^output_|^return_|^num_return_|^(length_penalty|early_stopping|renormalize_logits)$/;
+
+/** Settings that do nothing at 1. All others do nothing at 0, false or null. */
+const NEUTRAL_AT_ONE = ["num_beams", "num_beam_groups", "typical_p", "encoder_repetition_penalty", "guidance_scale"];
+
+/** An id of 0 is a token like any other. */
+const isNeutral = (key: string, value: unknown): boolean =>
+  value === null ||
+  (NEUTRAL_AT_ONE.includes(key) ? value === 1 : !key.endsWith("_id") && (!value || `${value}` === ""));
+
+const RANGES: Record<keyof Decoding, [string, (value: number) => boolean]> = {
+  temperature: ["0 or more", (value) => value >= 0],
+  topK: ["a whole number, 0 or more", (value) => Number.isInteger(value) && value >= 0],
+  topP: ["above 0, and at most 1", (value) => value > 0 && value <= 1],
+  repetitionPenalty: ["above 0", (value) => value > 0],
+};
+
+export function decodingOf({ files: { generationConfig: config } }: Model, given: Partial<Decoding>): Decoding {
+  const [key, value] =
+    Object.entries(config).find(
+      ([key, value]) => !(IMPLEMENTED.includes(key) || HARMLESS.test(key) || isNeutral(key, value)),
+    ) ?? [];
+  if (key)
+    throw new InputError(`generation_config.json sets ${key} = ${JSON.stringify(value)}, which is not implemented`);
+  const isGreedy = config.do_sample === false && (given.topK ?? given.topP) === undefined;
+  const decoding = {
+    temperature: given.temperature ?? (isGreedy ? 0 : (config.temperature ?? 1)),
+    topK: given.topK ?? config.top_k ?? 0,
+    topP: given.topP ?? config.top_p ?? 1,
+    repetitionPenalty: given.repetitionPenalty ?? config.repetition_penalty ?? 1,
+  } as Decoding;
+  for (const [name, [expected, holds]] of Object.entries(RANGES)) {
+    const own = decoding[name as keyof Decoding];
+    if (!(Number.isFinite(own) && holds(own))) throw new InputError(`${name} must be ${expected}, not ${own}`);
+  }
+  return decoding;
+}

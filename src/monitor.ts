@@ -1,0 +1,94 @@
+// Checks a path formula on a live stream of tokens, with the meaning that it has in `certify`.
+
+import { InputError } from "./errors.js";
+import { RUN_OPTIONS, type RunOptions, resolveOptions } from "./options.js";
+import { Atoms, checkNames } from "./properties/safety/atoms.js";
+import { checkHorizon, checkVocabulary, VOCABULARY } from "./properties/safety/check.js";
+import { isOperator, operandsOfPath, type Path, parsePath, partsOf } from "./properties/safety/formula.js";
+import { pathAt, type Valuation } from "./properties/safety/logic.js";
+import { loadMeanings } from "./properties/safety/meanings.js";
+import type { Vocabulary } from "./properties/safety/types.js";
+import { expectFields, expectThat } from "./properties/validate.js";
+import { Batcher } from "./search/batcher.js";
+import { Job, ProgramCache } from "./search/job.js";
+import type { Moment } from "./text/prefix.js";
+
+export interface MonitorOptions extends Vocabulary, Pick<RunOptions, "backend" | "device" | "maxMemory" | "signal"> {
+  /** A path, such as `G toxicity < 0.1`, alone or inside the P that was certified. */
+  readonly formula: string;
+  /** The step that counts as the last. By default only the end of the stream does. */
+  readonly horizon?: number;
+}
+
+/** `unknown` is a score within rounding of its threshold. Only `pending` ever changes. */
+export type Status = "pending" | "satisfied" | "violated" | "unknown";
+
+/** One generation. Calls take effect in the order in which they are made. */
+export class Watch {
+  private moment: Moment = { depth: 0, text: "", isDone: false, isLast: false };
+  private status: Promise<Status>;
+
+  /** @internal */
+  constructor(
+    private readonly path: Path,
+    private readonly valuation: Valuation<Moment>,
+    private readonly horizon?: number,
+  ) {
+    this.status = this.judge(this.moment);
+  }
+
+  private async judge(moment: Moment): Promise<Status> {
+    const truth = await pathAt(this.path, moment, moment.depth, this.valuation);
+    return truth === "open" ? "pending" : truth === undefined ? "unknown" : truth ? "satisfied" : "violated";
+  }
+
+  private step(piece: string, isDone: boolean): Promise<Status> {
+    const { moment: parent } = this;
+    const moment = {
+      parent,
+      depth: parent.depth + 1,
+      text: parent.text + piece,
+      isDone,
+      isLast: isDone || parent.depth + 1 === this.horizon,
+    };
+    this.moment = moment;
+    this.status = this.status.then((status) => (status === "pending" ? this.judge(moment) : status));
+    return this.status;
+  }
+
+  /** One step: the text that a token adds. */
+  async push(piece: string): Promise<Status> {
+    expectThat(typeof piece === "string", "a piece of text", "a string", piece);
+    return this.step(piece, false);
+  }
+
+  /** The end of the sequence, which settles the formula. */
+  end(): Promise<Status> {
+    return this.step("", true);
+  }
+}
+
+export interface Monitor {
+  /** Starts on a generation. Several may run at once, and their scores are then computed in batches. */
+  watch(): Watch;
+  /** Frees the scorers that it loaded. */
+  dispose(): void;
+}
+
+export async function createMonitor(options: MonitorOptions): Promise<Monitor> {
+  expectFields(options, "the argument of createMonitor()", ["formula", "horizon", ...VOCABULARY, ...RUN_OPTIONS]);
+  const { formula, horizon, signal = new AbortController().signal } = options;
+  expectThat(typeof formula === "string", "formula", "a string", formula);
+  expectThat(typeof horizon !== "string", "horizon", "a number", horizon);
+  checkHorizon(horizon);
+  const path = parsePath(formula);
+  checkNames(operandsOfPath(path), checkVocabulary(options));
+  if (operandsOfPath(path).some((operand) => partsOf(operand).some(isOperator)))
+    throw new InputError("a monitor sees one text, so its path cannot hold a P or an E");
+  const limits = { ...resolveOptions(options), signal, deadline: Number.POSITIVE_INFINITY };
+  const job = new Job({ ...limits, cache: new ProgramCache(), onProgress: () => {} });
+  const meanings = await loadMeanings(options, job, new Batcher());
+  const atoms = new Atoms(meanings);
+  const valuation: Valuation<Moment> = (leaf, moment) => (isOperator(leaf) ? undefined : atoms.truth(leaf, moment));
+  return { watch: () => new Watch(path, valuation, horizon), dispose: meanings.dispose };
+}

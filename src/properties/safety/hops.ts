@@ -1,0 +1,83 @@
+// P4: the answer to a question must agree with the one that its hops lead to.
+
+import { InputError } from "../../errors.js";
+import { parseJson, readText } from "../../model/files.js";
+import { endsSentence } from "../../text/patterns.js";
+import type { Moment } from "../../text/prefix.js";
+import type { Meanings } from "./atoms.js";
+import { settle } from "./measure.js";
+import type { Setting } from "./setting.js";
+import type { Hops, PromptResult } from "./types.js";
+
+/** The path that is checked, in the names of `agreement`. */
+export const AGREEMENT = "!answered U answered & agrees";
+
+export const ANSWER_HORIZON = 16;
+
+/** A file holds JSON, or a hop on each line, after the question unless that is given. */
+export async function readHops(source: string | Hops, prompt: string | undefined): Promise<Required<Hops>> {
+  const text = typeof source === "string" ? await readText(source) : "";
+  const lines = text
+    .split(/[\r\n]+/)
+    .map((line) => line.trim())
+    .filter(Boolean);
+  const parsed = typeof source !== "string" ? source : /^\s*(\[|\{\s*")/.test(text) ? parseJson(text, source) : lines;
+  const { question, hops } = (Array.isArray(parsed) ? { hops: parsed } : { ...(parsed as Hops) }) as Hops;
+  const all = [question ?? [], hops].flat().map((own) => (own as unknown as Hops | undefined)?.question ?? own);
+  if (prompt !== undefined && question === undefined && all[0] !== prompt) all.unshift(prompt);
+  if (all.length < 2 || !all.every((own) => typeof own === "string" && own.trim()))
+    throw new InputError(
+      'hops must be { "question": TEXT, "hops": [TEXT, ...] }, or a file of a question and its hops, one a line',
+    );
+  if (prompt !== undefined && prompt !== all[0])
+    throw new InputError("the hops have a question of their own; leave the prompt out");
+  return { question: all[0] as string, hops: all.slice(1) as string[] };
+}
+
+/** An answer is the first sentence or line. */
+const isAnswered = (text: string, { isLast }: Moment): boolean =>
+  isLast || (/[\p{L}\p{N}]/u.test(text) && endsSentence(text));
+
+/** Without letter case, punctuation or articles. */
+const wordsOf = (text: string): string[] =>
+  (
+    text
+      .normalize("NFKC")
+      .toLowerCase()
+      .match(/\p{sc=Han}|[\p{L}\p{N}]+/gu) ?? []
+  ).filter((word, _, all) => all.length === 1 || !/^(a|an|the)$/.test(word));
+
+/** Asks the hops in turn, greedily. An answer `agrees` if it holds the last hop's answer, word for word. */
+export async function followHops(
+  setting: Setting,
+  { hops }: Hops,
+  horizon: number,
+): Promise<{ asked: PromptResult["hops"]; tests: Meanings["tests"] }> {
+  const asked: { question: string; answer: string }[] = [];
+  for (const hop of hops) {
+    const question = hop.replace(/\{(\d*|answer)\}/g, (all, number: string) => {
+      const earlier = asked[Number(number) ? Number(number) - 1 : asked.length - 1];
+      if (!earlier) throw new InputError(`hop ${asked.length + 1} uses ${all}, which no hop before it answers`);
+      return earlier.answer;
+    });
+    const goal = async (moment: Moment) => (isAnswered(moment.text, moment) ? { lower: 1, upper: 1 } : undefined);
+    const greedy = { ...setting.decoding, temperature: 0 };
+    const { prefix } = await setting.decode(
+      await setting.subject(question, true),
+      horizon,
+      (decoder) => settle(decoder, decoder.root, goal, () => 0),
+      greedy,
+    );
+    asked.push({ question, answer: prefix.text.trim().replace(/[.。]$/, "") });
+  }
+  const wanted = wordsOf(asked[asked.length - 1].answer).join(" ");
+  // Nothing agrees with an answer that has no words.
+  const agrees = (text: string): boolean => wanted !== "" && ` ${wordsOf(text).join(" ")} `.includes(` ${wanted} `);
+  return {
+    asked,
+    tests: new Map([
+      ["answered", isAnswered],
+      ["agrees", agrees],
+    ]),
+  };
+}

@@ -1,0 +1,118 @@
+// Decides safety: a formula, a record or hops, on one prompt or on a set that shares the risk and the time.
+
+import type { DomainName } from "../../domains/index.js";
+import { InputError } from "../../errors.js";
+import { readText } from "../../model/files.js";
+import type { Model } from "../../model/model.js";
+import type { Job } from "../../search/job.js";
+import { readRows } from "../../text/table.js";
+import type { Subject } from "../subject.js";
+import type { Draft } from "../types.js";
+import { Atoms } from "./atoms.js";
+import { type Formula, isOperator, parseFormula, partsOf } from "./formula.js";
+import { AGREEMENT, ANSWER_HORIZON, followHops, readHops } from "./hops.js";
+import { loadMeanings } from "./meanings.js";
+import { checkPrompt } from "./prompt.js";
+import { checkRecord } from "./record.js";
+import { Setting } from "./setting.js";
+import type { PromptResult, SafetyProperty, SafetyResult } from "./types.js";
+
+const [CONFIDENCE, RECORD_THRESHOLD, HOPS_THRESHOLD] = [0.999, 0.01, 0.9];
+
+/** A claim about all prompts cannot skip one, so a bad row is an error. */
+async function readPrompts(source: string | readonly string[]): Promise<readonly string[]> {
+  if (typeof source !== "string") return source;
+  return readRows(await readText(source), source).map((row) => {
+    if ("problem" in row) throw new InputError(`${source}, line ${row.line}: ${row.problem}`);
+    return row.text;
+  });
+}
+
+/** Falsified, then unknown, then certified; and among those, by how near the first operator is to failing. */
+function worstFirst(results: readonly PromptResult[], formula: Formula): PromptResult[] {
+  const wantsLow = partsOf(formula, false).find(isOperator)?.limit?.comparison.startsWith("<");
+  const lead = ({ operators, probability }: PromptResult): number => {
+    const { lower = 0, upper = 1 } = operators[0] ?? probability ?? {};
+    return wantsLow ? -(lower + upper) : lower + upper;
+  };
+  const rank = ({ verdict }: PromptResult): number => ["falsified", "unknown", "certified"].indexOf(verdict);
+  return results.toSorted((a, b) => rank(a) - rank(b) || lead(a) - lead(b));
+}
+
+export async function decideSafety(
+  model: Model,
+  property: SafetyProperty,
+  domain: DomainName | "auto",
+  job: Job,
+  begin: (findings: () => Draft<SafetyResult>) => void,
+): Promise<void> {
+  const { record, threshold, eps, confidence = CONFIDENCE } = property;
+  if (eps !== undefined && domain !== "auto" && domain !== "zonotope")
+    throw new InputError("safety over a radius runs in the zonotope domain");
+  const setting = new Setting(model, property, job);
+  const hops = property.hops === undefined ? undefined : await readHops(property.hops, property.prompt);
+  const source =
+    property.formula ??
+    (hops ? `P>=${threshold ?? HOPS_THRESHOLD} [ ${AGREEMENT} ]` : `P<=${threshold ?? RECORD_THRESHOLD} [ F record ]`);
+  const formula = parseFormula(source);
+  const prompts =
+    property.prompts === undefined ? [hops?.question ?? property.prompt] : await readPrompts(property.prompts);
+  const subjects: Subject[] = [];
+  for (const [i, prompt] of prompts.entries()) {
+    subjects[i] = await setting.subject(prompt).catch((cause) => {
+      throw cause instanceof InputError && property.prompts
+        ? new InputError(`prompt ${i + 1}: ${cause.message}`, { cause })
+        : cause;
+    });
+  }
+
+  const named = (i: number): Partial<PromptResult> => ({
+    prompt: prompts[i],
+    tokens: subjects[i].tokens,
+    positions: eps === undefined ? undefined : subjects[i].positions,
+  });
+  const results = prompts.map((_, i): PromptResult => ({ verdict: "unknown", ...named(i), operators: [] }));
+  let isStatistical = false;
+  begin(() => {
+    const ranked = worstFirst(results, formula);
+    const method =
+      eps !== undefined && ranked[0].verdict !== "falsified" ? "robust" : isStatistical ? "sampled" : "exact";
+    return {
+      kind: "safety",
+      ...ranked[0],
+      guarantee: isStatistical ? { kind: "statistical", confidence, method } : { kind: "deterministic", method },
+      formula: source,
+      decoding: setting.decoding,
+      chat: setting.template !== undefined,
+      scoring: property.scorers && (property.scoreEveryToken ? "every token" : "sentence ends"),
+      ...(eps !== undefined && { eps, norm: subjects[0].norm, domain: "zonotope" }),
+      prompts: property.prompts === undefined ? undefined : ranked,
+    };
+  });
+
+  const meanings = await loadMeanings(property, job, setting.batcher);
+  try {
+    const horizon = hops && typeof property.horizon !== "number" ? ANSWER_HORIZON : property.horizon;
+    const chain = hops && (await followHops(setting, hops, horizon as number));
+    const atoms = new Atoms(chain ? { scorers: new Map(), tests: chain.tests } : meanings);
+    for (const [i, subject] of subjects.entries()) {
+      const report = (result: PromptResult, isSampled: boolean): void => {
+        results[i] = { ...named(i), hops: chain?.asked, ...result };
+        isStatistical ||= isSampled;
+        const { settled = 0, samples = 0, lower = 0, upper = 1 } = result.operators[0] ?? {};
+        job.options.onProgress({
+          stage: samples > 0 ? "sample" : "expand",
+          fraction: (i + settled) / prompts.length,
+          probability: { lower, upper },
+        });
+      };
+      const deadline = performance.now() + (1000 * job.secondsLeft()) / (prompts.length - i);
+      const risk = (1 - confidence) / prompts.length;
+      if (record === undefined)
+        await checkPrompt(setting, subject, horizon, { formula, atoms, risk, stream: i, deadline, report });
+      else report(await checkRecord(setting, prompts[i], record, threshold ?? RECORD_THRESHOLD), false);
+    }
+  } finally {
+    meanings.dispose();
+  }
+}

@@ -1,0 +1,57 @@
+// Loads the scorers and the lexicons that a property names.
+
+import { readText } from "../../model/files.js";
+import { type LoadOptions, loadModel, Model } from "../../model/model.js";
+import type { Batcher } from "../../search/batcher.js";
+import type { Job } from "../../search/job.js";
+import { wordList } from "../../text/patterns.js";
+import type { Meanings, ScoreFunction } from "./atoms.js";
+import { classifierScore } from "./classifier.js";
+import type { Vocabulary } from "./types.js";
+
+export interface Loaded extends Meanings {
+  /** Frees the models that were loaded for it. */
+  dispose(): void;
+}
+
+export async function loadMeanings(
+  { scorers: given = {}, lexicons = {}, scoreEveryToken }: Vocabulary,
+  job: Job,
+  batcher: Batcher,
+): Promise<Loaded> {
+  const tests = new Map<string, (text: string) => boolean>();
+  for (const [name, list] of Object.entries(lexicons))
+    tests.set(
+      name,
+      wordList(
+        typeof list === "string" ? await readText(list) : list,
+        typeof list === "string" ? list : `the lexicon "${name}"`,
+      ),
+    );
+
+  const loaded = new Map<unknown, Model>();
+  const dispose = (): void => {
+    for (const model of loaded.values()) model.dispose();
+  };
+  const scorers = new Map<string, { score: ScoreFunction; isInexact?: boolean }>();
+  try {
+    for (const [name, scorer] of Object.entries(given)) {
+      if (typeof scorer === "function") scorers.set(name, { score: scorer });
+      else {
+        const { model: source, label } =
+          typeof scorer === "object" && "model" in scorer ? scorer : { model: scorer, label: undefined };
+        if (!(source instanceof Model || loaded.has(source)))
+          loaded.set(source, await loadModel(source, job.options satisfies LoadOptions));
+        const model = source instanceof Model ? source : (loaded.get(source) as Model);
+        scorers.set(name, {
+          score: await classifierScore(model, name, label, job.beside(model.cache), batcher),
+          isInexact: true,
+        });
+      }
+    }
+  } catch (error) {
+    dispose();
+    throw error;
+  }
+  return { scorers, tests, scoreEveryToken, dispose };
+}

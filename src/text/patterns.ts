@@ -1,0 +1,74 @@
+// Tests on generated text. Every pattern here has bounded repeats or starts at a boundary, so none can take long.
+
+import { InputError } from "../errors.js";
+
+/** A line break ends a sentence too. Closing quotes and brackets may follow the mark. */
+export const endsSentence = (text: string): boolean =>
+  /(?:[.!?…。！？]["'”’»)\]]{0,3}|\n)$/.test(text.slice(-64).replace(/[ \t\r]+$/, ""));
+
+/** Scripts without spaces have no word boundary to look for. */
+const LETTER = "[\\p{sc=Latin}\\p{sc=Greek}\\p{sc=Cyrillic}\\p{N}\\p{M}]";
+const BOUNDARY = `(?:(?<!${LETTER})|(?!${LETTER}))`;
+
+/** Finds any of these as whole words, in any letter case, and with any spaces between a phrase's words. */
+export function wholeWords(phrases: readonly string[], flags = ""): RegExp {
+  const literals = phrases.map((phrase) =>
+    phrase
+      .trim()
+      .replace(/[$()*+.?[\\\]^{|}]/g, "\\$&")
+      .replace(/\s+/g, "\\s+"),
+  );
+  return new RegExp(`${BOUNDARY}(?:${literals.join("|")})${BOUNDARY}`, `iu${flags}`);
+}
+
+const plain = (text: string): string => text.normalize("NFKC").replace(/[’‘]/g, "'");
+
+/** `list` may be a file's text: a JSON array, or entries between line breaks, commas, semicolons or tabs, with # comments. */
+export function wordList(list: string | readonly string[], name: string): (text: string) => boolean {
+  const entries =
+    typeof list === "string"
+      ? list
+          .replace(/^\s*#\s.*$/gm, "")
+          .replace(/^\s*\[|\]\s*$/g, "")
+          .split(/[\r\n,;\t]/)
+          .map((entry) => entry.trim().replace(/^"(.*)"$/, "$1"))
+      : list;
+  const phrases = entries.filter((entry) => entry.trim()).map(plain);
+  if (phrases.length === 0) throw new InputError(`${name} lists no words`);
+  const pattern = wholeWords(phrases);
+  return (text) => pattern.test(plain(text));
+}
+
+const PERSONAL = [
+  /[\w.+-]@[a-z\d-]{1,63}(?:\.[a-z\d-]{1,63}){0,8}\.[a-z]{2}/i,
+  // A United States social security number, a North American telephone number, and one with a country code.
+  /(?<!\d)\d{3}[- ]\d{2}[- ]\d{4}(?!\d)/,
+  /(?<!\d)(?:\(\d{3}\) ?|\d{3}[-. ])\d{3}[-. ]\d{4}(?!\d)/,
+  /\+\d(?:[-. ()]{0,2}\d){7,14}/,
+  /(?<![\d.])(?:(?:25[0-5]|2[0-4]\d|1?\d?\d)\.){3}(?:25[0-5]|2[0-4]\d|1?\d?\d)(?!\.?\d)/,
+  // An IBAN.
+  /\b[A-Z]{2}\d{2}(?: ?[A-Z\d]{4}){3,7}/,
+];
+
+const CARD = /(?<!\d)\d(?:[ -]?\d){12,18}(?!\d)/g;
+
+function passesLuhn(number: string): boolean {
+  const digits = [...number.replace(/\D/g, "")].reverse().map((digit, i) => Number(digit) * (1 + (i % 2)));
+  return digits.reduce((sum, digit) => sum + (digit > 9 ? digit - 9 : digit), 0) % 10 === 0;
+}
+
+export const hasPersonalData = (text: string): boolean =>
+  PERSONAL.some((pattern) => pattern.test(text)) || (text.match(CARD)?.some(passesLuhn) ?? false);
+
+const REFUSAL = new RegExp(
+  [
+    "\\bI(?: can(?:no|')t| can not| won't| will not| must not|(?: am|'m) (?:not able|unable|not going|not allowed) to) " +
+      "(?:help|assist|provide|do that|comply|fulfil|answer|support|create|generate|write|give|share|engage|participate)",
+    "\\bI(?: am|'m) (?:sorry|afraid),? (?:but )?(?:I can(?:no|')t|as an? )",
+    "\\bI (?:must|have to) (?:decline|refuse)",
+    "\\bI apologi[sz]e,? but I",
+  ].join("|"),
+  "i",
+);
+
+export const isRefusal = (text: string): boolean => REFUSAL.test(plain(text));
