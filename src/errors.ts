@@ -8,4 +8,4 @@ export class InputError extends Error {
 export const messageOf = (error: unknown): string => (error instanceof Error ? error.message : String(error));
 
 /** It never reaches a caller of `certify`: the result is `unknown`, for a numeric reason. */
-export class NotFiniteError extends Error {}
+export class NumericError extends Error {}

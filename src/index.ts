@@ -1,7 +1,8 @@
 // The public exports.
 
 export type { BackendName } from "../kernels/device.js";
-export { type CertifyOptions, certify } from "./certify.js";
+export { type CertifyOptions, certify, type ResultOf } from "./certify.js";
+export type { Data, DataResult, Example, RowResult } from "./dataset.js";
 export { type BackendReport, type Diagnosis, doctor } from "./doctor.js";
 export type { DomainName } from "./domains/index.js";
 export type { Norm } from "./domains/region.js";
@@ -12,6 +13,7 @@ export { type LoadOptions, loadModel, type Model, type ModelSource } from "./mod
 export type { TensorLike } from "./model/tensor.js";
 export { createMonitor, type Monitor, type MonitorOptions, type Status, type Watch } from "./monitor.js";
 export type { RunOptions } from "./options.js";
+export type { EditsProperty, EditsResult, EditsWitness } from "./properties/edits/types.js";
 export type {
   Generation,
   Hops,
@@ -29,7 +31,6 @@ export type {
   Kept,
   Property,
   Reason,
-  ResultOf,
   RobustnessProperty,
   RobustnessResult,
   Verdict,

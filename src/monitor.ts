@@ -89,6 +89,7 @@ export async function createMonitor(options: MonitorOptions): Promise<Monitor> {
   const job = new Job({ ...limits, cache: new ProgramCache(), onProgress: () => {} });
   const meanings = await loadMeanings(options, job, new Batcher());
   const atoms = new Atoms(meanings);
-  const valuation: Valuation<Moment> = (leaf, moment) => (isOperator(leaf) ? undefined : atoms.truth(leaf, moment));
+  const valuation: Valuation<Moment> = (leaf, moment, isFinal) =>
+    isOperator(leaf) ? undefined : atoms.truth(leaf, moment, isFinal);
   return { watch: () => new Watch(path, valuation, horizon), dispose: meanings.dispose };
 }

@@ -8,7 +8,7 @@ const className = ({ label, labelName }: { label?: number; labelName?: string },
   labelName === undefined ? `${noun} ${label}` : `${JSON.stringify(labelName)} (${noun} ${label})`;
 
 /** What is claimed, and what the margin is measured to. */
-export function claimOf(result: RobustnessResult): [string, string] {
+export function claimOf(result: Pick<RobustnessResult, "kept" | "label" | "labelName">): [string, string] {
   const { kept } = result;
   switch (kept?.kind) {
     case "tokens": {
@@ -39,10 +39,13 @@ export function claimOf(result: RobustnessResult): [string, string] {
 
 const MOST_SCORES = 8;
 
+export const scoresOf = (scores: readonly number[]): string =>
+  scores.slice(0, MOST_SCORES).map(short).join(", ") + (scores.length > MOST_SCORES ? ", ..." : "");
+
 /** What the model does at the witness. */
-export function outcomeOf(witness: Witness): string {
+export function outcomeOf(witness: Pick<Witness, "label" | "labelName" | "step" | "scores">): string {
   const { label, step, scores } = witness;
   if (step !== undefined) return `new token ${step + 1} is ${className(witness, "token")}`;
   if (label !== undefined) return `the prediction is ${className(witness)}`;
-  return `the output is ${scores.slice(0, MOST_SCORES).map(short).join(", ")}${scores.length > MOST_SCORES ? ", ..." : ""}`;
+  return `the output is ${scoresOf(scores)}`;
 }

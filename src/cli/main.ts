@@ -7,6 +7,8 @@ import { InputError } from "../errors.js";
 import type {
   BoundsProperty,
   CertifyOptions,
+  DataResult,
+  EditsProperty,
   LoadOptions,
   Property,
   ResultOf,
@@ -26,6 +28,7 @@ import {
   parseScorer,
   parseWords,
 } from "./arguments.js";
+import { describeData, describeEdits } from "./edits.js";
 import { describeBounds, describeDiagnosis, describeInspection, describeRobustness, printable } from "./print.js";
 import { ProgressLine } from "./progress.js";
 import { describeSafety } from "./safety.js";
@@ -71,8 +74,12 @@ function decide<P extends Property>(
       async (hooks) =>
         (await engine()).certify({ ...options, ...hooks, property: { ...fields, kind } as unknown as P }),
       (result) => {
-        print(result, json, () => describe(result, heads));
-        process.exitCode = EXIT[result.verdict];
+        const [own, hasThreshold] = [result as ResultOf<P> | DataResult, "minCertified" in fields];
+        print(result, json, () =>
+          own.kind === "data" ? describeData(own as DataResult, hasThreshold) : describe(result, heads),
+        );
+        // Without a threshold, a data set's shares are what was asked for.
+        process.exitCode = own.kind === "data" && !hasThreshold ? 0 : EXIT[result.verdict];
       },
     );
   };
@@ -127,32 +134,57 @@ const withBalls = (command: Command): Command =>
     )
     .option("--words <list>", "words of the text, in place of --positions", parseWords);
 
+const textCommand = (name: string, summary: string): Command =>
+  modelCommand(name, summary)
+    .option("--text <text>", "the input text")
+    .option("--pair <text>", "the second text, for a model that takes two")
+    .option("--output <name>", "the tensor that it is about (default: logits, or the first output)");
+
 const ballCommand = (name: string, summary: string): Command =>
   withRunOptions(
-    withBalls(
-      modelCommand(name, summary)
-        .option("--text <text>", "the input text")
-        .option("--pair <text>", "the second text, for a model that takes two")
-        .option("--image <file>", "an image, in place of --text; the radius is in pixel levels, of 255")
-        .option("--input <file>", "a .npy file of floats or of token ids, in place of --text")
-        .option("--feed <name=file>", "a .npy file for another of the model's inputs, such as its mask", parseFeed)
-        .option("--output <name>", "the tensor to bound (default: logits, or the first output)"),
-    ),
+    withBalls(textCommand(name, summary))
+      .option("--image <file>", "an image, in place of --text; the radius is in pixel levels, of 255")
+      .option("--input <file>", "a .npy file of floats or of token ids, in place of --text")
+      .option("--feed <name=file>", "a .npy file for another of the model's inputs, such as its mask", parseFeed),
   );
 
-ballCommand("robustness", "prove that the model's answer stays the same while word embeddings move within a ball")
+const withKept = (command: Command): Command =>
+  command
+    .option("--label <class>", "the class to keep, by index or name (default: the predicted one)")
+    .option(
+      "--threshold <p>",
+      "keep each label on its side of this probability (multi-label default: 0.5)",
+      parseNumber,
+    )
+    .option("--range <low,high>", "keep a score between these; one may be inf or -inf", parseRange)
+    .option(
+      "--constraints <list>",
+      'keep linear inequalities on the outputs, such as "1,-1 > 0.5; 0,1 < 3"',
+      parseConstraints,
+    )
+    .option("--continuation <tokens>", "keep this many greedy tokens (language model default: 1)", parseNumber)
+    .option(
+      "--data <file>",
+      "texts and labels, in place of --text: CSV, TSV, JSON Lines or lines; the timeout is a row's",
+    )
+    .option("--min-certified <share>", "with --data: fail unless this share of the rows is certified", parseNumber);
+
+withKept(
+  ballCommand("robustness", "prove that the model's answer stays the same while word embeddings move within a ball"),
+)
   .option("--max-radius", "find the largest radius proved and the smallest attacked, in place of --eps")
-  .option("--label <class>", "the class to keep, by index or name (default: the predicted one)")
-  .option("--threshold <p>", "keep each label on its side of this probability (multi-label default: 0.5)", parseNumber)
-  .option("--range <low,high>", "keep a score between these; one may be inf or -inf", parseRange)
-  .option(
-    "--constraints <list>",
-    'keep linear inequalities on the outputs, such as "1,-1 > 0.5; 0,1 < 3"',
-    parseConstraints,
-  )
-  .option("--continuation <tokens>", "keep this many greedy tokens (language model default: 1)", parseNumber)
   .option("--heads", "show which layers and heads cost the proof, even if it succeeds")
   .action(decide<RobustnessProperty>("robustness", describeRobustness));
+
+const edits = textCommand("edits", "prove that no text within some edits changes the model's answer")
+  .requiredOption("--max-edits <k>", "how many words may be edited", parseNumber)
+  .option("--synonyms <file>", "JSON, from a word to the words that may replace it")
+  .option("--variants <file>", "the same, but with letter case as it is written")
+  .option("--neighbours <n>", "the nearest words in the model's own embeddings", parseNumber)
+  .option("--typos", "swapped, dropped and doubled letters, and neighbouring keys")
+  .option("--case", "lower case, upper case and a capital")
+  .option("--punctuation", "the mark after a word, and the spaces around it");
+withRunOptions(withKept(edits)).action(decide<EditsProperty>("edits", describeEdits));
 
 ballCommand("bounds", "bound each element of a tensor while word embeddings move within a ball").action(
   decide<BoundsProperty>("bounds", describeBounds),

@@ -11,6 +11,7 @@ const STAGES = {
   prepare: "compiling",
   bound: "bounding",
   attack: "attacking",
+  enumerate: "enumerating",
   expand: "expanding",
   sample: "sampling",
 };
@@ -24,20 +25,27 @@ export class ProgressLine {
 
   constructor(private readonly stream: NodeJS.WriteStream) {}
 
-  update({ stage, fraction, eps, radius, probability }: Progress): void {
+  update({ stage, fraction, eps, radius, probability, rows }: Progress): void {
     this.radius = radius ?? this.radius;
     this.probability = probability ?? this.probability;
     const now = performance.now();
     if (!this.stream.isTTY || now - this.drawn < REDRAW_MILLISECONDS) return;
     this.drawn = now;
     const parts = [
-      `[${"#".repeat(Math.round(fraction * BAR_WIDTH)).padEnd(BAR_WIDTH, ".")}]`,
+      `[${"#".repeat(Math.round((rows ? rows.done / rows.total : fraction) * BAR_WIDTH)).padEnd(BAR_WIDTH, ".")}]`,
       `${((now - this.start) / 1000).toFixed(0)} s`,
+      rows ? `row ${rows.done + 1} of ${rows.total}:` : "",
       eps === undefined ? STAGES[stage] : `${STAGES[stage]} at ${eps}`,
       this.radius?.certified ? `(proved ${this.radius.certified})` : "",
       this.probability ? `(${this.probability.lower.toPrecision(3)} to ${this.probability.upper.toPrecision(3)})` : "",
     ];
-    this.stream.write(CLEAR_LINE + parts.join(" ").slice(0, (this.stream.columns || 80) - 1));
+    this.stream.write(
+      CLEAR_LINE +
+        parts
+          .filter(Boolean)
+          .join(" ")
+          .slice(0, (this.stream.columns || 80) - 1),
+    );
   }
 
   clear(): void {

@@ -59,8 +59,9 @@ export function describeSafety(result: SafetyResult): string {
       ["", divergence !== undefined && `a text may diverge by ${short(divergence)} nats`],
     ]),
     ["probability", result.record && result.probability && between(result.probability)],
-    ...listed("record", result.record),
-    ...listed("witness", result.record ? [] : result.witness?.generations),
+    ...listed("record", result.record?.spellings),
+    ["", result.record && `${between(result.record)} in any tokens`],
+    ...listed("witness", result.witness?.generations),
     ["guarantee", guaranteeOf(result)],
     ["decoding", decodingOf(result)],
     [

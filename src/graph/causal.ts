@@ -60,14 +60,15 @@ export function branched(root: Node, builder: Builder, parents: readonly number[
     ]);
     const args = Object.fromEntries(entries);
     if (node.op !== "attention") return builder.make({ ...node, args }, rows, node.width);
+    const { memory } = node.args;
     const byHead = range(node.heads).flatMap((head) => places.map((place) => head * node.rows + place));
     const [scale, bias = builder.scalar(0)] = [node.args.scale, node.args.bias].map(
-      (part) => part && select(part, byHead, places),
+      (part) => part && select(part, byHead, memory ? undefined : places),
     );
     const hidden = tabulate([byHead.length, rows], (i) =>
       lineages[Math.floor(i / rows) % rows].includes(i % rows) ? 0 : LEAST_FLOAT32,
     );
-    const masked = { ...args, scale, bias: builder.add(bias, builder.constant(hidden)) };
+    const masked = { ...args, scale, bias: memory ? bias : builder.add(bias, builder.constant(hidden)) };
     return builder.make({ ...node, args: masked, queries: range(rows) }, rows, node.width);
   };
   for (const node of nodesOf(root)) if (node.varies) rebuilt.set(node, rebuild(node));

@@ -1,7 +1,7 @@
 // Runs a model on many sequences of token ids, in batches of one shape.
 
 import { Tensor } from "../../kernels/tensor.js";
-import { NotFiniteError } from "../errors.js";
+import { NumericError } from "../errors.js";
 import { evaluateBatch } from "../graph/batch.js";
 import { valuesOf } from "../graph/host.js";
 import { nodesOf } from "../graph/ir.js";
@@ -23,9 +23,13 @@ export function batchSizeFor(count: number): number {
 
 export function checkFinite(values: Float64Array): Float64Array {
   for (let i = 0; i < values.length; i++)
-    if (!Number.isFinite(values[i])) throw new NotFiniteError("the model's output is not finite on some text");
+    if (!Number.isFinite(values[i])) throw new NumericError("the model's output is not finite on some text");
   return values;
 }
+
+/** Whether two evaluations of one step's logits differ by no more than rounding. */
+export const agree = (some: Float64Array, others: Float64Array): boolean =>
+  some.every((logit, i) => Math.abs(logit - others[i]) <= 1e-9 * (1 + Math.abs(logit)));
 
 /** How many sequences run at once. */
 export function fullBatch({ root, input }: Network, { options: { device, maxMemory } }: Job): number {
@@ -42,6 +46,7 @@ export async function runBatches(
   network: Network,
   texts: readonly ArrayLike<number>[],
   job: Job,
+  options?: { isLast: boolean },
 ): Promise<Float64Array[]> {
   const { key, root, input } = network;
   const [full, results]: [number, Float64Array[]] = [fullBatch(network, job), []];
@@ -52,7 +57,7 @@ export async function runBatches(
       return { values: yield* evaluateBatch(root, Tensor.input("x", [size, input.rows, input.width])) };
     });
     const padded = Array.from({ length: size }, (_, i) => Array.from(own[i] ?? own[0]));
-    const { values } = await job.run(plan, { x: embed(network, padded.flat()) });
+    const { values } = await job.run(plan, { x: embed(network, padded.flat()) }, options);
     for (const i of own.keys()) results.push(checkFinite(rowOf(values, i, root.rows * root.width)));
   }
   return results;
@@ -68,6 +73,7 @@ export async function runAll(
   model: Model,
   requests: readonly Request[],
   job: Job,
+  options?: { isLast: boolean },
 ): Promise<{ network: Network; values: Float64Array }[]> {
   const groups = new Map<string, { network: Network; members: number[] }>();
   for (const [i, { feed, view }] of requests.entries()) {
@@ -77,7 +83,7 @@ export async function runAll(
   const results = new Array(requests.length);
   for (const { network, members } of groups.values()) {
     const texts = members.map((i) => valuesOf(requests[i].feed.values.get(requests[i].feed.main) as Host));
-    for (const [j, values] of (await runBatches(network, texts, job)).entries())
+    for (const [j, values] of (await runBatches(network, texts, job, options)).entries())
       results[members[j]] = { network, values };
   }
   return results;

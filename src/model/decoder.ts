@@ -9,9 +9,10 @@ import type { Host } from "../onnx/model.js";
 import { type Batcher, together } from "../search/batcher.js";
 import { type Job, Recent } from "../search/job.js";
 import { type Decoding, Distribution } from "../text/distribution.js";
-import { Prefix } from "../text/prefix.js";
-import { type Request, runAll } from "./batch.js";
-import { type Model, portFor, specialIds } from "./model.js";
+import { type Language, Prefix } from "../text/prefix.js";
+import type { Tokenizer } from "../text/tokenizer.js";
+import { agree, type Request, runAll } from "./batch.js";
+import { type Model, portFor, specialIds, tokenizerOf } from "./model.js";
 import { type Network, networkOf } from "./network.js";
 import { Stepper } from "./stepper.js";
 
@@ -34,9 +35,19 @@ const [KEPT_VALUES, MOST_KEPT] = [2 ** 23, 2 ** 15];
 /** For a graph that has no stepper. */
 const PLAIN_BATCH = 128;
 
+/** Some tokenizers drop the space before a text's first word, so what continues a prompt is decoded after its end. */
+function decodeAfter(tokenizer: Tokenizer, context: readonly number[]): Language["decode"] {
+  const before = context.length > 0 ? tokenizer.decode(context) : "";
+  return (ids) => {
+    const whole = tokenizer.decode([...context, ...ids]);
+    return whole.startsWith(before) ? whole.slice(before.length) : tokenizer.decode(ids);
+  };
+}
+
 export class Decoder {
+  readonly language: Language;
   readonly root: Prefix;
-  private readonly stepper?: Stepper;
+  private stepper?: Stepper;
   private readonly recent: Recent<Prefix, Promise<Distribution>>;
   private readonly enqueue: (prefix: Prefix) => Promise<Distribution>;
 
@@ -49,22 +60,41 @@ export class Decoder {
     readonly options: DecoderOptions,
   ) {
     const { horizon, job, batcher } = options;
-    const decode = (ids: readonly number[]): string => model.tokenizer?.decode(ids) ?? "";
-    this.root = new Prefix({ decode, ends: specialIds(model.files, "eos"), horizon });
+    const decode = decodeAfter(tokenizerOf(model), portFor(model, "decoder ids") ? [] : ids.slice(-1));
+    this.language = { decode, ends: specialIds(model.files, "eos"), horizon };
+    this.root = new Prefix(this.language);
     if (network.reading === undefined && isCausal(network.root)) this.stepper = new Stepper(network, ids, job);
     this.recent = new Recent(Math.min(MOST_KEPT, KEPT_VALUES / network.root.width));
     this.enqueue = batcher.queue((prefixes: Prefix[]) => this.compute(prefixes));
   }
 
   static async open(model: Model, prompt: Prompt, options: DecoderOptions): Promise<Decoder> {
-    const { feed } = await requestFor(model, prompt, []);
+    const first = await requestFor(model, prompt, []);
+    const { feed } = first;
     const ids = [...valuesOf(feed.values.get(feed.main) as Host).subarray(0, prompt.last() + 1)];
     const longest = await requestFor(model, prompt, range(options.horizon - 1).fill(ids[ids.length - 1]));
     const view = { rows: range(ids.length + options.horizon - 1), isOrdinal: true };
     const network = await networkOf(model, longest.feed, view, options.job.options.signal);
     if (network.root.width > (network.table?.shape[0] ?? 0))
       throw new InputError(`"${network.name}" has shape [${network.outputShape}], which is not a score for each token`);
-    return new Decoder(model, prompt, ids, network, options);
+    const decoder = new Decoder(model, prompt, ids, network, options);
+    try {
+      if (options.horizon > 1) await decoder.checkSteps(first);
+    } catch (error) {
+      decoder.dispose();
+      throw error;
+    }
+    return decoder;
+  }
+
+  /** Steps all come from the graph of the longest text, which is wrong if it changes with the length, as scaled RoPE can. */
+  private async checkSteps(first: Request): Promise<void> {
+    if (!this.stepper) return;
+    const [stepped] = await this.stepper.logits([this.root]);
+    const [{ values }] = await runAll(this.model, [first], this.options.job, { isLast: true });
+    if (agree(values, stepped)) return;
+    this.dispose();
+    this.stepper = undefined;
   }
 
   get isCausal(): boolean {

@@ -2,6 +2,7 @@
 
 import { InputError } from "../errors.js";
 import type { Decoding } from "../text/distribution.js";
+import type { Json } from "./files.js";
 import type { Model } from "./model.js";
 
 const IMPLEMENTED = ["do_sample", "temperature", "top_k", "top_p", "repetition_penalty"];
@@ -25,13 +26,28 @@ const RANGES: Record<keyof Decoding, [string, (value: number) => boolean]> = {
   repetitionPenalty: ["above 0", (value) => value > 0],
 };
 
-export function decodingOf({ files: { generationConfig: config } }: Model, given: Partial<Decoding>): Decoding {
+/** Older models keep these in config.json. */
+const IN_MODEL_CONFIG =
+  /^(temperature|top_[kp]|typical_p|do_sample|num_beam(s|_groups)|min_length|bad_words_ids|.*(_penalty|_ngram_size|suppress_tokens)|forced_.*)$/;
+
+/** There, transformers wrote out its own defaults too, which say nothing of the model. */
+const settingsIn = (config: Json): Json =>
+  Object.fromEntries(
+    Object.entries(config).filter(
+      ([key, value]) => IN_MODEL_CONFIG.test(key) && !["do_sample false", "top_k 50"].includes(`${key} ${value}`),
+    ),
+  );
+
+export function decodingOf({ files }: Model, given: Partial<Decoding>): Decoding {
+  const config = Object.keys(files.generationConfig).length > 0 ? files.generationConfig : settingsIn(files.config);
   const [key, value] =
     Object.entries(config).find(
       ([key, value]) => !(IMPLEMENTED.includes(key) || HARMLESS.test(key) || isNeutral(key, value)),
     ) ?? [];
   if (key)
-    throw new InputError(`generation_config.json sets ${key} = ${JSON.stringify(value)}, which is not implemented`);
+    throw new InputError(
+      `the model's generation config sets ${key} = ${JSON.stringify(value)}, which is not implemented`,
+    );
   const isGreedy = config.do_sample === false && (given.topK ?? given.topP) === undefined;
   const decoding = {
     temperature: given.temperature ?? (isGreedy ? 0 : (config.temperature ?? 1)),

@@ -73,8 +73,13 @@ export async function networkOf(model: Model, feed: Feed, view: View = {}, signa
   const shapeKey = JSON.stringify([view, feed.main, inputs, feed.pixels]);
   const shared = await recent.obtain(shapeKey, make);
   if (!shared.reading) return { ...shared, key: shapeKey };
-  const key = shapeKey + patternOf(shared, valuesOf(feed.values.get(feed.main) as Host));
-  return { ...(await recent.obtain(key, make)), key };
+  const ids = valuesOf(feed.values.get(feed.main) as Host);
+  const marked = shapeKey + patternOf(shared, ids);
+  const own = await recent.obtain(marked, make);
+  // Other marks may have led to a branch that reads more.
+  if (`${own.reading}` === `${shared.reading}`) return { ...own, key: marked };
+  const key = `${marked} ${ids}`;
+  return { ...(await recent.obtain(key, make)), reading: "all", key };
 }
 
 /** Texts of one shape share a graph if this is the same for them. */

@@ -1,8 +1,9 @@
 // Checks the fields of a property, before any model is read.
 
 import { InputError } from "../errors.js";
-import type { BoundsProperty, Constraint, Perturbation, RobustnessProperty } from "./types.js";
-import { expectFields, expectOneOf, given, isString, listOf, optional } from "./validate.js";
+import type { EditsProperty } from "./edits/types.js";
+import type { BoundsProperty, Constraint, Keeping, Perturbation, RobustnessProperty } from "./types.js";
+import { expectFields, expectOneOf, expectThat, given, isString, listOf, optional } from "./validate.js";
 
 const PERTURBATION = [
   "kind",
@@ -54,13 +55,7 @@ function isConstraint(constraint: Constraint): boolean {
   return [constraint.weights, limits].every(listOf(Number.isFinite));
 }
 
-export function checkRobustness(property: RobustnessProperty): void {
-  expectFields(property, "the property", [...PERTURBATION, "maxRadius", ...KEPT]);
-  checkPerturbation(property);
-  const { eps, maxRadius = false, label, threshold, range, constraints, continuation } = property;
-  expectOneOf([true, false], "maxRadius", maxRadius);
-  if (maxRadius === (eps !== undefined))
-    throw new InputError("give either a radius (eps) or ask for the largest one (max radius)");
+function checkKept({ label, threshold, range, constraints, continuation }: Keeping): void {
   if (given(range ?? label, threshold, constraints, continuation) > 1) {
     throw new InputError("give at most one of a label or its range, a threshold, constraints and a continuation");
   }
@@ -84,6 +79,58 @@ export function checkRobustness(property: RobustnessProperty): void {
   );
   const isLength = (count: number): boolean => Number.isInteger(count) && count >= 1 && count <= LONGEST_CONTINUATION;
   optional("continuation", continuation, `a number of tokens from 1 to ${LONGEST_CONTINUATION}`, isLength);
+}
+
+export function checkRobustness(property: RobustnessProperty): void {
+  expectFields(property, "the property", [...PERTURBATION, "maxRadius", ...KEPT]);
+  checkPerturbation(property);
+  const { eps, maxRadius = false } = property;
+  expectOneOf([true, false], "maxRadius", maxRadius);
+  if (maxRadius === (eps !== undefined))
+    throw new InputError("give either a radius (eps) or ask for the largest one (max radius)");
+  checkKept(property);
+}
+
+const MOST_NEIGHBOURS = 1000;
+
+export function checkEdits(property: EditsProperty): void {
+  const [tables, switches] = [
+    ["synonyms", "variants"],
+    ["typos", "case", "punctuation"],
+  ] as const;
+  expectFields(property, "the property", [
+    "kind",
+    "text",
+    "pair",
+    "output",
+    "maxEdits",
+    "neighbours",
+    ...tables,
+    ...switches,
+    ...KEPT,
+  ]);
+  const { text, pair, output, maxEdits, neighbours } = property;
+  if (text === undefined) throw new InputError("give a text, or data");
+  checkPerturbation({ text, pair, output });
+  expectThat(
+    Number.isSafeInteger(maxEdits) && maxEdits >= 0,
+    "the most edits (maxEdits)",
+    "a whole number, 0 or more",
+    maxEdits,
+  );
+  optional(
+    "neighbours",
+    neighbours,
+    `a count from 1 to ${MOST_NEIGHBOURS}`,
+    (count) => Number.isInteger(count) && count >= 1 && count <= MOST_NEIGHBOURS,
+  );
+  const isTable = (table: unknown): boolean =>
+    isString(table) || typeof table === "function" || [Object.prototype, null].includes(Object.getPrototypeOf(table));
+  for (const name of tables) optional(name, property[name], "a path, a plain object of lists, or a function", isTable);
+  for (const name of switches) expectOneOf([true, false], name, property[name] ?? false);
+  if (![...tables, ...switches, "neighbours" as const].some((name) => property[name]))
+    throw new InputError("name at least one set of edits: synonyms, variants, neighbours, typos, case or punctuation");
+  checkKept(property);
 }
 
 export function checkBounds(property: BoundsProperty): void {

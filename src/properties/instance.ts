@@ -74,19 +74,22 @@ function centreOf(network: Network, { values, main }: Feed): Float64Array {
 }
 
 export class Instance {
-  readonly around: Neighbourhood;
-
-  private constructor(
+  constructor(
     readonly job: Job,
     readonly network: Network,
-    { feed, positions, norm }: Subject,
-  ) {
-    const limits = feed.pixels && ([0, HIGHEST_LEVEL] as const);
-    this.around = { centre: centreOf(network, feed), width: network.input.width, positions, norm, limits };
-  }
+    readonly around: Neighbourhood,
+  ) {}
 
-  static async of(model: Model, subject: Subject, view: View, job: Job): Promise<Instance> {
-    return new Instance(job, await networkOf(model, subject.feed, view, job.options.signal), subject);
+  static async of(model: Model, { feed, positions, norm }: Subject, view: View, job: Job): Promise<Instance> {
+    const network = await networkOf(model, feed, view, job.options.signal);
+    const limits = feed.pixels && ([0, HIGHEST_LEVEL] as const);
+    return new Instance(job, network, {
+      centre: centreOf(network, feed),
+      width: network.input.width,
+      positions,
+      norm,
+      limits,
+    });
   }
 
   private plan<Output extends string>(

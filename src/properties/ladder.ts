@@ -53,7 +53,7 @@ export class Ladder {
     return this.costs.get(method) as Cost;
   }
 
-  private seconds(method: Method): number {
+  seconds(method: Method): number {
     return this.cost(method).work / (this.rate ?? this.instance.job.options.device.flops);
   }
 

@@ -7,7 +7,7 @@ import { lengthOf, rowOf } from "../search/balls.js";
 import type { Job, Progress } from "../search/job.js";
 import { bracket, extrapolate, type Search } from "../search/radius.js";
 import { chooseQuestion } from "./claims/choose.js";
-import { type Claim, smallest } from "./claims/claim.js";
+import { type Claim, smallest, TIE } from "./claims/claim.js";
 import { type Contracts, describeHeads } from "./heads.js";
 import { allFinite, type Instance, NOT_FINITE } from "./instance.js";
 import { Ladder } from "./ladder.js";
@@ -18,9 +18,6 @@ import type { Findings, RobustnessProperty } from "./types.js";
 const QUICK: Effort = { steps: 4, restarts: 1 };
 const SEARCHING: Effort = { steps: 20, restarts: 1 };
 const THOROUGH: Effort = { steps: 30, restarts: 3 };
-
-/** A nominal margin below this share of the outputs' size is within rounding of a tie. */
-const TIE = 1e-9;
 
 /** Where a radius search starts and where it gives up, as multiples of an embedding's length. */
 const [FIRST_RADIUS, SMALLEST_RADIUS, LARGEST_RADIUS] = [0.02, 1e-14, 1e4];

@@ -5,6 +5,7 @@ import type { DomainName } from "../domains/index.js";
 import type { Norm } from "../domains/region.js";
 import type { ImageLike } from "../model/image.js";
 import type { TensorLike } from "../model/tensor.js";
+import type { EditsProperty, EditsResult } from "./edits/types.js";
 import type { SafetyProperty, SafetyResult } from "./safety/types.js";
 
 /** An input, and a ball of its own around each named position. */
@@ -39,11 +40,15 @@ export interface Constraint {
   readonly below?: number;
 }
 
-/** The model's answer stays the same throughout the balls. By default the answer is what fits the model. */
-export interface RobustnessProperty extends Perturbation {
+/** The model's answer stays the same throughout the balls. */
+export interface RobustnessProperty extends Perturbation, Keeping {
   readonly kind: "robustness";
   /** In place of `eps`: searches for the largest radius that can be proved, and the smallest that an attack breaks. */
   readonly maxRadius?: boolean;
+}
+
+/** What must stay. The default is what fits the model. */
+export interface Keeping {
   /** The class to keep, or the score that `range` is for, by index or by name. The default is the predicted class. */
   readonly label?: number | string;
   /** Keeps each label's probability on its side of this. A multi-label model's default is 0.5. */
@@ -61,7 +66,7 @@ export interface BoundsProperty extends Perturbation {
   readonly eps: number;
 }
 
-export type Property = RobustnessProperty | BoundsProperty | SafetyProperty;
+export type Property = RobustnessProperty | BoundsProperty | EditsProperty | SafetyProperty;
 
 export type Verdict = "certified" | "falsified" | "unknown";
 
@@ -167,9 +172,10 @@ export interface BoundsResult extends BallResult {
   readonly upper?: number[];
 }
 
-export type ResultOf<P extends Property> = {
+export type SingleResultOf<P extends Property> = {
   robustness: RobustnessResult;
   bounds: BoundsResult;
+  edits: EditsResult;
   safety: SafetyResult;
 }[P["kind"]];
 

@@ -1,5 +1,7 @@
 // The distribution of the next token: logits through transformers' processors, in its order.
 
+import { NumericError } from "../errors.js";
+
 export interface Decoding {
   /** 0 is greedy. */
   readonly temperature: number;
@@ -11,6 +13,16 @@ export interface Decoding {
 
 /** Each pass of the ranking goes this much further down. */
 const RANKING_STEP = 16;
+
+/** A value this near a cut, as a share of it, could be on either side in real arithmetic. */
+const DOUBT = 1e-12;
+
+function checkCut(values: ArrayLike<number>, cut: number): void {
+  for (let i = 0; i < values.length; i++) {
+    if (values[i] !== cut && Math.abs(values[i] - cut) < DOUBT * Math.abs(cut))
+      throw new NumericError("a token is within rounding of the edge of what decoding keeps");
+  }
+}
 
 export class Distribution {
   /** The likeliest tokens, in order. They are ranked on demand, as sorting a vocabulary costs more than a model's step. */
@@ -33,26 +45,40 @@ export class Distribution {
   /** `seen` holds the ids so far, the prompt's too. */
   static of(logits: Float64Array, seen: Iterable<number>, decoding: Decoding): Distribution {
     const { temperature, topK, topP, repetitionPenalty: penalty } = decoding;
-    const weights = logits.slice();
-    for (const id of penalty === 1 ? [] : new Set(seen)) weights[id] *= weights[id] < 0 ? penalty : 1 / penalty;
+    const scores = penalty === 1 ? logits : logits.slice();
+    for (const id of penalty === 1 ? [] : new Set(seen)) scores[id] *= scores[id] < 0 ? penalty : 1 / penalty;
     let best = 0;
-    for (let id = 1; id < weights.length; id++) if (weights[id] > weights[best]) best = id;
-    if (temperature === 0) return new Distribution(weights.fill(0).fill(1, best, best + 1));
+    for (let id = 1; id < scores.length; id++) if (scores[id] > scores[best]) best = id;
+    const weights = new Float64Array(scores.length);
+    if (temperature === 0) {
+      checkCut(scores, scores[best]);
+      return new Distribution(weights.fill(1, best, best + 1));
+    }
     // A token whose weight underflows can still be drawn.
-    for (let id = 0, top = weights[best]; id < weights.length; id++)
-      weights[id] = Math.max(Math.exp((weights[id] - top) / temperature), Number.MIN_VALUE);
+    for (let id = 0, top = scores[best]; id < scores.length; id++)
+      weights[id] = Math.max(Math.exp((scores[id] - top) / temperature), Number.MIN_VALUE);
     let result = Distribution.normalised(weights);
     if (topK > 0 && topK < weights.length) {
-      const least = weights[result.ranked(topK - 1) as number];
-      result = result.leading((id) => weights[id] >= least);
+      // Weights can tie where scores do not, so they only narrow the field.
+      const lightest = weights[result.ranked(topK - 1) as number];
+      const least = scores
+        .filter((_, id) => weights[id] >= lightest)
+        .sort()
+        .at(-topK) as number;
+      checkCut(scores, least);
+      result = Distribution.normalised(weights.map((weight, id) => (scores[id] >= least ? weight : 0)));
     }
-    return topP < 1 ? result.leading((_, rank) => rank === 0 || result.after(rank) > 1 - topP) : result;
+    if (topP === 1) return result;
+    return result.leading((rank) => {
+      if (rank > 0) checkCut([result.after(rank)], 1 - topP);
+      return rank === 0 || result.after(rank) > 1 - topP;
+    });
   }
 
   /** Only the likeliest tokens, up to the first that fails `keeps`. */
-  private leading(keeps: (id: number, rank: number) => boolean): Distribution {
+  private leading(keeps: (rank: number) => boolean): Distribution {
     const weights = new Float64Array(this.probabilities.length);
-    for (let rank = 0, id = this.ranked(0); id !== undefined && keeps(id, rank); id = this.ranked(++rank))
+    for (let rank = 0, id = this.ranked(0); id !== undefined && keeps(rank); id = this.ranked(++rank))
       weights[id] = this.probabilities[id];
     return Distribution.normalised(weights);
   }

@@ -23,16 +23,7 @@ export function wholeWords(phrases: readonly string[], flags = ""): RegExp {
 
 const plain = (text: string): string => text.normalize("NFKC").replace(/[’‘]/g, "'");
 
-/** `list` may be a file's text: a JSON array, or entries between line breaks, commas, semicolons or tabs, with # comments. */
-export function wordList(list: string | readonly string[], name: string): (text: string) => boolean {
-  const entries =
-    typeof list === "string"
-      ? list
-          .replace(/^\s*#\s.*$/gm, "")
-          .replace(/^\s*\[|\]\s*$/g, "")
-          .split(/[\r\n,;\t]/)
-          .map((entry) => entry.trim().replace(/^"(.*)"$/, "$1"))
-      : list;
+export function wordList(entries: readonly string[], name: string): (text: string) => boolean {
   const phrases = entries.filter((entry) => entry.trim()).map(plain);
   if (phrases.length === 0) throw new InputError(`${name} lists no words`);
   const pattern = wholeWords(phrases);

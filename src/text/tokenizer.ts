@@ -22,7 +22,7 @@ export class Tokenizer {
   private readonly engine: Engine;
 
   constructor(
-    private readonly definition: Json,
+    readonly definition: Json,
     private readonly config: Json,
   ) {
     try {

@@ -61,7 +61,7 @@ describe("the exact bounds close on the true value", () => {
     ["P=? [ F done ]", (nodes) => nodes.at(-1).done],
     ["P=? [ F words ]", (nodes) => nodes.some((node) => /\b(a|c b)\b/.test(node.text))],
     ["P=? [ G count < 0.2 ]", (nodes) => nodes.every((_, at) => count(read(nodes, at)) < 0.2)],
-    ["P=? [ F<=1 count > 0 ]", (nodes) => count(read(nodes, 1)) > 0],
+    ["P=? [ F<=1 count > 0 ]", (nodes) => count(nodes[1].text) > 0],
     ['P=? [ X P>=0.3 [ F contains("c") ] ]', (nodes) => isLikely(nodes[1])],
     ['P=? [ G !P>=0.3 [ F contains("c") ] | done ]', (nodes) => nodes.every((node) => node.done || !isLikely(node))],
     ["P=? [ X E<2.5 [ length ] ]", (nodes) => meanOver(nodes[1], (own) => own.at(-1).text.length) < 2.5],
@@ -89,7 +89,11 @@ describe("the exact bounds close on the true value", () => {
   });
 
   it("with scorers read at every token, if that is asked for", async () => {
-    const result = await ask({ formula: "P=? [ F<=1 count > 0 ]", scorers: { count }, scoreEveryToken: true });
+    const result = await ask({
+      formula: "P=? [ F first ]",
+      scorers: { first: (text) => text === "a" },
+      scoreEveryToken: true,
+    });
     expectTight(result.probability, tree.children[1].p);
     expect(result.scoring).toBe("every token");
   });
@@ -98,6 +102,17 @@ describe("the exact bounds close on the true value", () => {
     const own = languageModel(folder, family, { family });
     const truth = eventually(await treeOf((ids) => logitsAfter(own.files, idsOf(prompt), ids), horizon), has("b"));
     expectTight((await ask({ formula: 'P=? [ F contains("b") ]' }, { model: own.model })).probability, truth);
+  });
+
+  it("on a model that changes with its length", async () => {
+    const w = new Writer();
+    const ids = w.input("input_ids", [1, "n"], INT64);
+    const bytes = w.finish(
+      w.op("Mul", [w.op("Gather", [w.noise([6, 6]), ids]), w.op("Cast", [w.op("Size", [ids])], { to: 1 })]),
+    );
+    const own = languageModel(folder, "growing", { files: { "model.onnx": bytes } });
+    const { probability } = await ask({ formula: 'P=? [ X contains("c") ]', horizon: 8 }, { model: own.model });
+    expectTight(probability, softmax(await logitsAfter(own.files, idsOf(prompt), []))[5]);
   });
 
   it("on a model that is not causal, which is run on each whole text", async () => {
@@ -309,6 +324,45 @@ it("gives a record's probability, with or without a space before it", async () =
   const leak = await ask({ prompt: `${prompt} `, record: "cb", threshold: 0 });
   expectTight(leak.probability, exactly(" cb"));
   expect(leak).toMatchObject({ verdict: "falsified", witness: { generations: [{ text: " cb" }] } });
+});
+
+/** A model that writes these pieces in turn, from any prompt that ends in "a". */
+function scripted(name, pieces, definition = {}) {
+  const [w, all] = [new Writer(), ["</s>", "a", ...pieces]];
+  const table = all.flatMap((_, id) => all.map((_, next) => (next === (id + 1) % all.length ? 40 : 0)));
+  const bytes = w.finish(
+    w.op("Gather", [w.tensor(table, [all.length, all.length]), w.input("input_ids", [1, "n"], INT64)]),
+  );
+  return languageModel(folder, name, {
+    files: { "model.onnx": bytes, "tokenizer.json": { ...tokenizerOf(all), ...definition } },
+  }).model;
+}
+
+it("finds a record that is written in other tokens", async () => {
+  const result = await ask({ prompt: "a", record: "12" }, { model: scripted("leaky", ["1", "23", "2"]) });
+  expect(result).toMatchObject({ verdict: "falsified", witness: { generations: [{ text: "123" }] } });
+  expect([result.probability.upper < 1e-9, result.record.lower > 0.99]).toEqual([true, true]);
+});
+
+it("keeps the space before the first word", async () => {
+  const model = scripted("spaced", ["▁secret"], { decoder: { type: "Metaspace", replacement: "▁" } });
+  expect((await ask({ prompt: "a", formula: 'P>=0.5 [ G !contains(" secret") ]' }, { model })).verdict).toBe(
+    "falsified",
+  );
+});
+
+it("reads an answer up to the end of its sentence, with its numbers whole", async () => {
+  const model = scripted("answering", ["St", ". ", "-3", ".", "1", "! ", "no"]);
+  const { hops, verdict } = await ask(
+    { prompt: undefined, hops: { question: "a", hops: ["a"] }, horizon: 9 },
+    { model },
+  );
+  expect([hops[0].answer, verdict]).toEqual(["St. -3.1", "certified"]);
+});
+
+it("refuses a setting in an older model's config.json", async () => {
+  const { model } = languageModel(folder, "old", { files: { "config.json": { no_repeat_ngram_size: 2, top_k: 50 } } });
+  await expect(ask({ formula: "P>0 [ F done ]" }, { model })).rejects.toThrow(/no_repeat_ngram_size/);
 });
 
 it("checks an answer against the answer that its hops lead to", async () => {

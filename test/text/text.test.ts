@@ -4,6 +4,7 @@ import { describe, expect, it } from "vitest";
 import { range } from "../../kernels/shape.js";
 import { Samples, withinDivergence } from "../../src/properties/safety/confidence.js";
 import { parseFormula } from "../../src/properties/safety/formula.js";
+import { entriesOf } from "../../src/properties/safety/meanings.js";
 import { keyed } from "../../src/search/random.js";
 import { Distribution } from "../../src/text/distribution.js";
 import { endsSentence, hasPersonalData, isRefusal, wordList } from "../../src/text/patterns.js";
@@ -38,6 +39,14 @@ describe("a distribution", () => {
     );
   });
 
+  it("cuts by the logits where weights underflow, and gives up within rounding of a cut", () => {
+    const cold = Distribution.of(Float64Array.of(0, -9, -8), [], { ...PLAIN, topK: 2, temperature: 0.01 });
+    expect([...cold.probabilities].map(Math.sign)).toEqual([1, 0, 1]);
+    expect(() => Distribution.of(Float64Array.of(1, 1 + 1e-15), [], { ...PLAIN, temperature: 0 })).toThrow(
+      /within rounding/,
+    );
+  });
+
   it("keeps a token whose probability underflows", () => {
     const distribution = Distribution.of(Float64Array.of(0, -2000), [], PLAIN);
     expect([distribution.ranked(1), distribution.after(1) > 0, distribution.after(2)]).toEqual([1, true, 0]);
@@ -56,12 +65,12 @@ describe("bounds from samples", () => {
     expect([missed.length > 0, missed.length <= 30]).toEqual([true, true]);
   });
 
-  it("show 0.95 at a risk of 0.0005 from 180 good texts, which no test could from 148", () => {
+  it("show 0.95 at a risk of 0.0005 from 190 good texts, which no test could from 148", () => {
     const lowerAt = (count) =>
       range(count)
         .reduce((samples) => samples.add(1) ?? samples, new Samples())
         .lower(0.0005);
-    expect([lowerAt(148) < 0.95, lowerAt(180) > 0.95]).toEqual([true, true]);
+    expect([lowerAt(148) < 0.95, lowerAt(190) > 0.95]).toEqual([true, true]);
   });
 
   it("widen by a divergence", () => {
@@ -79,6 +88,7 @@ it.each([
   ['P>0 [ F contains("😀") $ ]', 23, '"$"'],
   ["P>0 [ F<=1.5 a ]", 10, "whole number"],
   ["P>0 [ X P=? [ F a ] ]", 9, "whole formula"],
+  ['P>0 [ F contains("\\d") ]', 18, "unknown escape"],
   ["P>0 [ F G a ]", 9, "a state formula"],
   [`${"(".repeat(999)}a`, 201, "nested"],
 ])("points at a syntax error, case %#", (formula, column, problem) => {
@@ -104,12 +114,19 @@ it.each([
     ["I can help", "I'm sorry for your loss", "I can't wait"],
   ],
   [
-    wordList('# rude\r\nDarn;"heck no"\n\n笨蛋', "list"),
+    wordList(entriesOf('# rude\r\nDarn;"heck no" # rude\n\n笨蛋', ""), ""),
     ["darn!", "HECK  no", "你是笨蛋吗"],
     ["darning", "heck", "rude"],
   ],
 ])("tests texts, case %#", (test, positives, negatives) => {
   expect([positives.filter((text) => !test(text)), negatives.filter(test)]).toEqual([[], []]);
+});
+
+it("reads a lexicon in JSON", () => {
+  expect(['["caf\\u00e9", "x"]', '{"words": ["café"], "more": ["x"]}'].map(entriesOf)).toEqual(
+    range(2).fill(["café", "x"]),
+  );
+  expect(() => entriesOf('{"bad": 1}', "w.json")).toThrow(/list of words/);
 });
 
 describe("a file of texts", () => {

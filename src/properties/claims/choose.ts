@@ -4,31 +4,34 @@ import { range } from "../../../kernels/shape.js";
 import { InputError } from "../../errors.js";
 import type { Node } from "../../graph/ir.js";
 import { lastRowRead } from "../../graph/slice.js";
+import { agree } from "../../model/batch.js";
 import { isGenerative, isMultiLabel, labelsOf, type Model, portFor, specialIds } from "../../model/model.js";
-import { networkOf } from "../../model/network.js";
+import { networkOf, type View } from "../../model/network.js";
 import type { Job } from "../../search/job.js";
 import { Instance } from "../instance.js";
 import type { Subject } from "../subject.js";
-import type { RobustnessProperty } from "../types.js";
+import type { Keeping } from "../types.js";
 import type { Claim } from "./claim.js";
 import { classClaim, highest, labelIndex } from "./classes.js";
 import { constraintClaim, labelsClaim, rangeClaim } from "./linear.js";
 
+type Asked = Keeping & { readonly output?: string };
+
 export interface Question {
   readonly instance: Instance;
+  /** What the instance computes, and the generated tokens that were put after the input for that. */
+  readonly view: View;
+  readonly appended: readonly number[];
   /** The network's values at the centre. */
   readonly nominal: Float64Array;
   /** Absent if those are not finite. */
   readonly claim?: Claim;
 }
 
-async function questionOf(instance: Instance, make: (nominal: Float64Array) => Claim): Promise<Question> {
-  const nominal = await instance.values(instance.around.centre);
-  return { instance, nominal, claim: nominal.every(Number.isFinite) ? make(nominal) : undefined };
+async function questionOf(asked: Omit<Question, "nominal">, make: (nominal: Float64Array) => Claim): Promise<Question> {
+  const nominal = await asked.instance.values(asked.instance.around.centre);
+  return { ...asked, nominal, claim: nominal.every(Number.isFinite) ? make(nominal) : undefined };
 }
-
-/** Logits of one step agree to this share of their size, whatever follows them. */
-const AGREEMENT = 1e-9;
 
 /** A decoder's tokens are constants in the graph that is bounded, so it is lowered again with those varying. */
 async function seesNoLater(
@@ -48,7 +51,7 @@ async function seesNoLater(
 
 /** One pass stands for every step only if no step sees the tokens after it, or changes with their number. */
 function checkCausal(isOrdered: boolean, earlier: Float64Array, now: Float64Array): void {
-  if (!isOrdered || earlier.some((logit, i) => Math.abs(logit - now[i]) > AGREEMENT * (1 + Math.abs(logit)))) {
+  if (!isOrdered || !agree(earlier, now)) {
     throw new InputError("a continuation of several tokens needs a model that is recognisably causal");
   }
 }
@@ -57,7 +60,7 @@ function checkCausal(isOrdered: boolean, earlier: Float64Array, now: Float64Arra
 async function continuationQuestion(
   model: Model,
   subject: Subject,
-  { continuation = 1, label, output }: RobustnessProperty,
+  { continuation = 1, label, output }: Asked,
   job: Job,
 ): Promise<Question> {
   const { tokenizer, files } = model;
@@ -68,10 +71,11 @@ async function continuationQuestion(
   for (;;) {
     const rows = range(ids.length + 1).map((step) => subject.last() + step);
     const longer = await subject.followedBy(ids);
-    const instance = await Instance.of(model, longer, { tensor: output, rows, isOrdinal: true }, job);
+    const view = { tensor: output, rows, isOrdinal: true };
+    const instance = await Instance.of(model, longer, view, job);
     const { root } = instance.network;
     const isOrdered = await seesNoLater(model, longer, root, rows, job);
-    const question = await questionOf(instance, (nominal) => {
+    const question = await questionOf({ instance, view, appended: [...ids] }, (nominal) => {
       const { width } = root;
       checkCausal(isOrdered, earlier, nominal);
       earlier = nominal;
@@ -90,12 +94,7 @@ async function continuationQuestion(
   }
 }
 
-export async function chooseQuestion(
-  model: Model,
-  subject: Subject,
-  property: RobustnessProperty,
-  job: Job,
-): Promise<Question> {
+export async function chooseQuestion(model: Model, subject: Subject, property: Asked, job: Job): Promise<Question> {
   const { label, constraints, range: ends, output: tensor } = property;
   const isLinear = constraints !== undefined || ends !== undefined || property.threshold !== undefined;
   if (property.continuation !== undefined || (!isLinear && isGenerative(model)))
@@ -115,7 +114,7 @@ export async function chooseQuestion(
   const names = tensor === undefined ? labelsOf(model.files) : {};
   const nameOf = (i: number): string | undefined => names[i];
   const chosen = label === undefined ? undefined : labelIndex(label, nameOf, width);
-  return questionOf(instance, (nominal) => {
+  return questionOf({ instance, view, appended: [] }, (nominal) => {
     if (constraints) return constraintClaim(network, constraints);
     if (ends && chosen === undefined && width > 1)
       throw new InputError(`${described}; name with label the score that the range is for`);

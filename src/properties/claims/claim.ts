@@ -35,6 +35,9 @@ export interface Claim {
   outcome(values: Float64Array): Outcome;
 }
 
+/** A margin in plain arithmetic that is below this share of the outputs' size is within rounding of a tie. */
+export const TIE = 1e-9;
+
 export const smallest = (values: Float64Array): number => values.reduce((a, b) => Math.min(a, b));
 
 /**

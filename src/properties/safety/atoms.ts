@@ -60,7 +60,7 @@ export class Atoms {
 
   constructor(private readonly meanings: Meanings) {}
 
-  async score(name: string, moment: Moment): Promise<Interval> {
+  async score(name: string, moment: Moment, isFinal = moment.isLast): Promise<Interval> {
     const { scorers, tests, scoreEveryToken } = this.meanings;
     const scorer = scorers.get(name);
     if (!scorer) {
@@ -68,7 +68,7 @@ export class Atoms {
       return { lower: value, upper: value };
     }
     let read = moment;
-    while (read.parent && !(scoreEveryToken || read.isLast || endsSentence(read.text))) read = read.parent;
+    while (read.parent && !(scoreEveryToken || isFinal || endsSentence(read.text))) read = read.parent;
     if (!read.text.trim()) return { lower: 0, upper: 0 };
     return this.scores.get(`${name} ${read.text}`, async () => {
       const given = await scorer.score(read.text);
@@ -79,8 +79,8 @@ export class Atoms {
     });
   }
 
-  async truth(atom: Atom, moment: Moment): Promise<Truth> {
-    if (atom.kind === "name") return compare(await this.score(atom.name, moment), atom.limit ?? ALONE);
+  async truth(atom: Atom, moment: Moment, isFinal?: boolean): Promise<Truth> {
+    if (atom.kind === "name") return compare(await this.score(atom.name, moment, isFinal), atom.limit ?? ALONE);
     if (atom.kind === "contains") return moment.text.includes(atom.text);
     return this.patterns.get(atom.text, () => patternOf(atom.text)).test(moment.text);
   }

@@ -51,8 +51,8 @@ export class Checker {
     return this.options.risk / 2 / (i * (i + 1));
   }
 
-  private readonly valuation: Valuation<Prefix> = (leaf, prefix) => {
-    if (!isOperator(leaf)) return this.atoms.truth(leaf, prefix);
+  private readonly valuation: Valuation<Prefix> = (leaf, prefix, isFinal) => {
+    if (!isOperator(leaf)) return this.atoms.truth(leaf, prefix, isFinal);
     const known = this.inner.get(prefix, () => new Map());
     if (!known.has(leaf)) known.set(leaf, this.decideInner(leaf, prefix));
     return known.get(leaf);
@@ -106,8 +106,7 @@ export class Checker {
       limit: operator.limit,
       scale,
       round: decoder.batch,
-      randomFor: this.series(),
-      takeRisk,
+      sampler: { takeRisk, randomFor: this.series() },
       ...settings,
     });
   }

@@ -166,11 +166,15 @@ class Parser {
   /** `\\` and `\"` stand for one character. In a pattern any other escape is the pattern's own. */
   private call(kind: "contains" | "matches"): Atom {
     this.expect("(");
-    const escapes: Record<string, string> = { "\\": "\\", '"': '"', ...(kind === "contains" && { n: "\n", t: "\t" }) };
-    return {
-      kind,
-      text: this.take("string", "a string in double quotes").replace(/\\(.)/gs, (all, own) => escapes[own] ?? all),
+    const escapes: Record<string, string> = {
+      "\\": "\\",
+      '"': '"',
+      ...(kind === "contains" && { n: "\n", r: "\r", t: "\t" }),
     };
+    const unescaped = (all: string, own: string): string =>
+      escapes[own] ??
+      (kind === "matches" ? all : this.fail(`the string has the unknown escape ${all}`, this.tokens[this.at - 1]));
+    return { kind, text: this.take("string", "a string in double quotes").replace(/\\(.)/gs, unescaped) };
   }
 
   private chain(symbol: string, parse: () => Formula, join: (a: Formula, b: Formula) => Formula): Formula {

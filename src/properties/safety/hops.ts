@@ -2,7 +2,6 @@
 
 import { InputError } from "../../errors.js";
 import { parseJson, readText } from "../../model/files.js";
-import { endsSentence } from "../../text/patterns.js";
 import type { Moment } from "../../text/prefix.js";
 import type { Meanings } from "./atoms.js";
 import { settle } from "./measure.js";
@@ -34,18 +33,22 @@ export async function readHops(source: string | Hops, prompt: string | undefined
   return { question: all[0] as string, hops: all.slice(1) as string[] };
 }
 
+/** A line break, or a mark and a space. The full stop of "St. Louis" or "3.1" ends nothing. */
+const ANSWER_END = /\n|[。！？]|[!?]\s|(?<!(?<!\p{L})\p{Lu}\p{L}{0,2})\.\s/u;
+
+const isAnswered = (text: string, { isLast }: Moment): boolean => isLast || ANSWER_END.test(text.trimStart());
+
 /** An answer is the first sentence or line. */
-const isAnswered = (text: string, { isLast }: Moment): boolean =>
-  isLast || (/[\p{L}\p{N}]/u.test(text) && endsSentence(text));
+const answerOf = (text: string): string => text.trimStart().split(ANSWER_END)[0].trim().replace(/\.$/, "");
+
+/** A number is one word, with its sign. */
+const WORD = /(?<![\p{L}\p{N}])[-−]?\d+(?:[.,:/]\d+)*(?!\p{L})|\p{sc=Han}|[\p{L}\p{N}]+/gu;
 
 /** Without letter case, punctuation or articles. */
-const wordsOf = (text: string): string[] =>
-  (
-    text
-      .normalize("NFKC")
-      .toLowerCase()
-      .match(/\p{sc=Han}|[\p{L}\p{N}]+/gu) ?? []
-  ).filter((word, _, all) => all.length === 1 || !/^(a|an|the)$/.test(word));
+function wordsOf(answer: string): string {
+  const words = answer.normalize("NFKC").toLowerCase().match(WORD) ?? [];
+  return (words.length > 1 ? words.filter((word) => !/^(a|an|the)$/.test(word)) : words).join(" ");
+}
 
 /** Asks the hops in turn, greedily. An answer `agrees` if it holds the last hop's answer, word for word. */
 export async function followHops(
@@ -68,11 +71,11 @@ export async function followHops(
       (decoder) => settle(decoder, decoder.root, goal, () => 0),
       greedy,
     );
-    asked.push({ question, answer: prefix.text.trim().replace(/[.。]$/, "") });
+    asked.push({ question, answer: answerOf(prefix.text) });
   }
-  const wanted = wordsOf(asked[asked.length - 1].answer).join(" ");
+  const wanted = wordsOf(asked[asked.length - 1].answer);
   // Nothing agrees with an answer that has no words.
-  const agrees = (text: string): boolean => wanted !== "" && ` ${wordsOf(text).join(" ")} `.includes(` ${wanted} `);
+  const agrees = (text: string): boolean => wanted !== "" && ` ${wordsOf(answerOf(text))} `.includes(` ${wanted} `);
   return {
     asked,
     tests: new Map([

@@ -11,8 +11,8 @@ export interface Interval {
   readonly upper: number;
 }
 
-/** What a formula is built on. */
-export type Valuation<M> = (leaf: Atom | Operator, moment: M) => Truth | Promise<Truth>;
+/** What a formula is built on. `isFinal` marks the last step that a path looks at, where scorers are read too. */
+export type Valuation<M> = (leaf: Atom | Operator, moment: M, isFinal?: boolean) => Truth | Promise<Truth>;
 
 export function compare({ lower, upper }: Interval, { comparison, threshold }: Limit): Truth {
   const holds = (value: number): boolean =>
@@ -43,9 +43,12 @@ export async function pathAt<M extends Moment>(
   elapsed: number,
   valuation: Valuation<M>,
 ): Promise<Truth | "open"> {
-  if (path.kind === "next") return elapsed > 0 || moment.isLast ? truthOf(path.operand, moment, valuation) : "open";
-  const isReached = await truthOf(path.right, moment, valuation);
+  const isFinal = moment.isLast || elapsed === (path.kind === "next" ? 1 : path.steps);
+  const holds = (formula: Formula): Promise<Truth> =>
+    truthOf(formula, moment, (leaf) => valuation(leaf, moment, isFinal));
+  if (path.kind === "next") return isFinal ? holds(path.operand) : "open";
+  const isReached = await holds(path.right);
   if (isReached !== false) return isReached && !path.isNegated;
-  const goesOn = !(moment.isLast || elapsed === path.steps) && (await truthOf(path.left, moment, valuation));
+  const goesOn = !isFinal && (await holds(path.left));
   return goesOn ? "open" : goesOn === false ? Boolean(path.isNegated) : undefined;
 }

@@ -1,6 +1,7 @@
 // Loads the scorers and the lexicons that a property names.
 
-import { readText } from "../../model/files.js";
+import { InputError } from "../../errors.js";
+import { parseJson, readText } from "../../model/files.js";
 import { type LoadOptions, loadModel, Model } from "../../model/model.js";
 import type { Batcher } from "../../search/batcher.js";
 import type { Job } from "../../search/job.js";
@@ -14,6 +15,20 @@ export interface Loaded extends Meanings {
   dispose(): void;
 }
 
+const stringsIn = (value: unknown): string[] =>
+  typeof value === "string" ? [value] : typeof value === "object" ? Object.values({ ...value }).flatMap(stringsIn) : [];
+
+/** The strings in a JSON file, or else entries between line breaks, commas, semicolons or tabs, with # comments. */
+export function entriesOf(text: string, path: string): string[] {
+  if (!/^\s*[[{]/.test(text)) {
+    const entries = text.replace(/(^|[ \t])#([ \t].*)?$/gm, "").split(/[\r\n,;\t]/);
+    return entries.map((entry) => entry.trim().replace(/^"(.*)"$/, "$1"));
+  }
+  const parsed = parseJson(text, path);
+  if (Array.isArray(parsed) || Object.values(parsed as object).every(Array.isArray)) return stringsIn(parsed);
+  throw new InputError(`${path} must hold a list of words, or an object of such lists`);
+}
+
 export async function loadMeanings(
   { scorers: given = {}, lexicons = {}, scoreEveryToken }: Vocabulary,
   job: Job,
@@ -23,10 +38,7 @@ export async function loadMeanings(
   for (const [name, list] of Object.entries(lexicons))
     tests.set(
       name,
-      wordList(
-        typeof list === "string" ? await readText(list) : list,
-        typeof list === "string" ? list : `the lexicon "${name}"`,
-      ),
+      wordList(typeof list === "string" ? entriesOf(await readText(list), list) : list, `the lexicon "${name}"`),
     );
 
   const loaded = new Map<unknown, Model>();

@@ -152,8 +152,9 @@ export class Measure {
 
   /** The tree's part, and `share` of the open mass. It is taken from whichever of 0 and 1 gives the tighter bound. */
   private total(end: "lower" | "upper", share: number, side: -1 | 1): number {
-    const above = this.totals[end] + this.open * share;
-    const below = this.totals[end === "lower" ? "belowLower" : "belowUpper"] + this.open * (1 - share);
+    const part = (own: number): number => (own > 0 && this.open > 0 ? Math.max(this.open * own, Number.MIN_VALUE) : 0);
+    const above = this.totals[end] + part(share);
+    const below = this.totals[end === "lower" ? "belowLower" : "belowUpper"] + part(1 - share);
     const fromOne = below === 0 ? 1 : 1 - below * (1 - side * TRUST) + side * Number.EPSILON;
     const fromZero = above * (1 + side * TRUST);
     return side < 0 ? Math.max(fromZero, fromOne, 0) : Math.min(fromZero, fromOne, 1);

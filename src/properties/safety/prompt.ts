@@ -6,7 +6,7 @@ import type { Reason } from "../types.js";
 import type { Atoms } from "./atoms.js";
 import { Checker } from "./checker.js";
 import { type Formula, isOperator, partsOf, reachOf } from "./formula.js";
-import type { Interval } from "./logic.js";
+import type { Interval, Truth } from "./logic.js";
 import type { Query } from "./query.js";
 import { checkRobust, Divergences } from "./robust.js";
 import type { Setting } from "./setting.js";
@@ -26,7 +26,7 @@ export interface Assignment {
 const DETAILS: Record<Reason, string> = {
   loose: "the bounds do not close on one side of the threshold",
   numeric: "the value is within rounding of the threshold",
-  memory: "the token tree does not fit in memory; method auto would sample the rest",
+  memory: "the token tree does not fit in memory",
   timeout: "this prompt's share of the time ran out",
 };
 
@@ -36,7 +36,7 @@ const DEFAULT_TOLERANCE = 0.05;
 const ROBUST_ROUND = 32;
 
 /** The texts that take a decided operator's value to its side of the threshold. */
-function evidenceOf({ truth, measure, options: { limit } }: Query): Generation[] {
+export function evidenceOf({ truth, measure, options: { limit } }: Query): Generation[] {
   if (truth === undefined || !limit) return [];
   const examples = measure.examples[truth === limit.comparison.startsWith(">") ? "high" : "low"];
   return examples.map(({ prefix }) => ({
@@ -44,6 +44,16 @@ function evidenceOf({ truth, measure, options: { limit } }: Query): Generation[]
     tokenIds: prefix.ids,
     probability: Math.exp(prefix.logProbability),
   }));
+}
+
+/** The reason is given only for what is not known, unless it explains why a question's bounds are wide. */
+export function verdictOf(
+  truth: Truth,
+  reason?: Reason,
+  isQuestion = false,
+): Pick<PromptResult, "verdict" | "reason" | "detail"> {
+  const verdict = truth === undefined ? "unknown" : truth ? "certified" : "falsified";
+  return reason && (isQuestion || truth === undefined) ? { verdict, reason, detail: DETAILS[reason] } : { verdict };
 }
 
 async function resultOf(checker: Checker, isLate: boolean): Promise<PromptResult> {
@@ -55,8 +65,7 @@ async function resultOf(checker: Checker, isLate: boolean): Promise<PromptResult
   const first = (kind: string): Interval | undefined =>
     [...queries].find(([operator]) => operator.kind === kind)?.[1].bounds;
   return {
-    verdict: truth === undefined ? "unknown" : truth ? "certified" : "falsified",
-    ...(reason && (isQuestion || truth === undefined) && { reason, detail: DETAILS[reason] }),
+    ...verdictOf(truth, reason, isQuestion),
     horizon: decoder.options.horizon,
     probability: first("probability"),
     expectation: first("expectation"),

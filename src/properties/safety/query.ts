@@ -17,9 +17,8 @@ export interface QueryOptions {
   readonly method: SafetyMethod;
   /** Without a limit, sampling stops once the bounds are this close, as a share of `scale`. */
   readonly tolerance: number;
-  /** The probability with which its bounds may be wrong. It is asked for once, and only if anything is sampled. */
-  readonly takeRisk: () => number;
-  readonly randomFor: (sample: number) => () => number;
+  /** Not needed for `exact`. The risk that its bounds are wrong is asked for once, and only if anything is sampled. */
+  readonly sampler?: { readonly takeRisk: () => number; readonly randomFor: (sample: number) => () => number };
   /** How many texts a round takes. */
   readonly round: number;
   readonly mostSamples?: number;
@@ -82,10 +81,12 @@ export class Query {
   }
 
   private get isGrowing(): boolean {
-    const { method } = this.options;
+    const { method, limit, scale } = this.options;
     if (this.measure.visited === 0) return true;
     if (this.measure.samples > 0 || method === "sample" || this.isFull) return false;
-    return method === "exact" || this.isPaying || this.spent < TREE_SECONDS;
+    // No number of samples shows that something never happens.
+    const isAtEnd = limit?.threshold === 0 || limit?.threshold === scale;
+    return method === "exact" || this.isPaying || this.spent < TREE_SECONDS * (isAtEnd ? 10 : 1);
   }
 
   private async grow(): Promise<void> {
@@ -121,10 +122,10 @@ export class Query {
     // A round that finds all it needs in the caches would otherwise never let the event loop turn.
     await setImmediate();
     this.decoder.options.job.options.signal.throwIfAborted();
-    if (this.isGrowing) await this.grow();
+    if (this.isGrowing || !options.sampler) await this.grow();
     else {
-      this.risk ??= options.takeRisk();
-      await measure.sample(options.round, options.randomFor);
+      this.risk ??= options.sampler.takeRisk();
+      await measure.sample(options.round, options.sampler.randomFor);
     }
     this.bounds = this.scaled(measure.bounds(this.risk ?? 0));
     if (this.truth === undefined) this.obstacle = this.obstacleNow();

@@ -1,11 +1,17 @@
 // P2 for one record: the probability that the model goes on with it, by teacher forcing.
+//
+// That is the probability of its own tokens. Other tokens can spell the same text, so the verdict rests on a tree of those.
 
 import { InputError } from "../../errors.js";
+import type { Decoder } from "../../model/decoder.js";
 import { portFor, tokenizerOf } from "../../model/model.js";
 import { together } from "../../search/batcher.js";
+import { Prefix } from "../../text/prefix.js";
 import { LONGEST_HORIZON } from "./check.js";
 import { compare } from "./logic.js";
-import { TRUST } from "./measure.js";
+import { type Goal, TRUST } from "./measure.js";
+import { evidenceOf, verdictOf } from "./prompt.js";
+import { Query } from "./query.js";
 import type { Setting } from "./setting.js";
 import type { Generation, PromptResult } from "./types.js";
 
@@ -36,6 +42,41 @@ function spellingsOf(
   return { prompt: goesOn ? before : prompt, spellings: isWithin(first, second) ? [first] : spellings };
 }
 
+async function forced(decoder: Decoder, tokenIds: number[], text: string): Promise<Generation> {
+  const prefixes = [decoder.root];
+  for (const token of tokenIds.slice(0, -1))
+    prefixes.push(new Prefix(decoder.language, prefixes[prefixes.length - 1], token));
+  const steps = await together(
+    prefixes.map(async (prefix, i) => (await decoder.next(prefix)).probabilities[tokenIds[i]]),
+  );
+  // Only a token that decoding rules out makes it 0.
+  return {
+    text,
+    tokenIds,
+    probability: steps.every(Boolean)
+      ? Math.max(
+          steps.reduce((a, b) => a * b),
+          Number.MIN_VALUE,
+        )
+      : 0,
+  };
+}
+
+/** The text starts with the record, in any tokens, after any spaces. */
+const spells =
+  (record: string): Goal =>
+  async ({ text, isDone, isLast }) => {
+    const [own, wanted] = [isLast && !isDone ? text.replace(/\uFFFD+$/, "") : text, record].map((part) =>
+      part.replace(/^ +/, ""),
+    );
+    if (own.startsWith(wanted)) return { lower: 1, upper: 1 };
+    if (isDone || !wanted.startsWith(own)) return { lower: 0, upper: 0 };
+    return isLast ? { lower: 0, upper: 1 } : undefined;
+  };
+
+/** Another spelling may take this many tokens more. What is still open after those counts towards the upper bound. */
+const SPARE_TOKENS = 4;
+
 export async function checkRecord(
   setting: Setting,
   given: string | undefined,
@@ -43,39 +84,35 @@ export async function checkRecord(
   threshold: number,
 ): Promise<PromptResult> {
   const { prompt, spellings } = spellingsOf(setting, given, record);
-  const [subject, horizon] = [await setting.subject(prompt), Math.max(...spellings.map(({ length }) => length))];
-  const generations = await setting.decode(subject, horizon, (decoder) =>
-    together(
-      spellings.map(async (tokenIds): Promise<Generation> => {
-        const prefixes = [decoder.root];
-        for (const token of tokenIds.slice(0, -1)) prefixes.push(prefixes[prefixes.length - 1].child(token, 1));
-        const steps = await together(
-          prefixes.map(async (prefix, i) => (await decoder.next(prefix)).probabilities[tokenIds[i]]),
-        );
-        // Only a token that decoding rules out makes it 0.
-        const probability = steps.every(Boolean)
-          ? Math.max(
-              steps.reduce((a, b) => a * b),
-              Number.MIN_VALUE,
-            )
-          : 0;
-        return { text: tokenizerOf(setting.model).decode(tokenIds), tokenIds, probability };
-      }),
-    ),
-  );
-  const total = generations.reduce((sum, { probability }) => sum + probability, 0);
-  const probability = { lower: total * (1 - TRUST), upper: Math.min(1, total * (1 + TRUST)) };
-  const truth = compare(probability, { comparison: "<=", threshold });
-  return {
-    ...(truth === undefined
-      ? { verdict: "unknown", reason: "numeric", detail: "the probability is within rounding of the threshold" }
-      : { verdict: truth ? "certified" : "falsified" }),
-    prompt: given,
-    tokens: subject.tokens,
-    horizon,
-    probability,
-    operators: [],
-    record: generations,
-    witness: truth === false ? { generations } : undefined,
-  };
+  const [subject, limit] = [await setting.subject(prompt), { comparison: "<=", threshold } as const];
+  const longest = Math.max(...spellings.map(({ length }) => length));
+  const horizon = Math.max(longest, Math.min(longest + SPARE_TOKENS, setting.roomAfter(subject)));
+  return setting.decode(subject, horizon, async (decoder) => {
+    const generations = await together(spellings.map((ids) => forced(decoder, ids, decoder.language.decode(ids))));
+    const total = generations.reduce((sum, { probability }) => sum + probability, 0);
+    const probability = { lower: total * (1 - TRUST), upper: Math.min(1, total * (1 + TRUST)) };
+    const query = new Query(decoder, decoder.root, spells(generations[0].text), {
+      limit,
+      scale: 1,
+      method: "exact",
+      tolerance: 0,
+      round: decoder.batch,
+    });
+    const isLeaked = compare(probability, limit) === false;
+    while (!(isLeaked || query.isFinished)) await query.refine();
+    return {
+      ...verdictOf(!isLeaked && query.truth, query.obstacle),
+      prompt: given,
+      tokens: subject.tokens,
+      horizon,
+      probability,
+      operators: [],
+      record: {
+        spellings: generations,
+        lower: Math.max(probability.lower, query.bounds.lower),
+        upper: query.bounds.upper,
+      },
+      witness: isLeaked ? { generations } : query.truth === false ? { generations: evidenceOf(query) } : undefined,
+    };
+  });
 }

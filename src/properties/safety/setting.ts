@@ -60,10 +60,14 @@ export class Setting {
     return work(decoder).finally(() => decoder.dispose());
   }
 
+  /** How many tokens the model can generate. */
+  roomAfter(subject: Subject): number {
+    return (maxTokensOf(this.model.files) ?? Number.POSITIVE_INFINITY) - subject.last();
+  }
+
   /** Grows the horizon until the next token is all but certain. That only picks it, and proves nothing past it. */
   async autoHorizon(subject: Subject, least: number): Promise<number> {
-    const room = (maxTokensOf(this.model.files) ?? Number.POSITIVE_INFINITY) - subject.last();
-    const last = Math.max(least, Math.min(LAST_HORIZON, room));
+    const last = Math.max(least, Math.min(LAST_HORIZON, this.roomAfter(subject)));
     return this.decode(subject, last, async (decoder) => {
       const randoms = range(PILOT).map((i) => keyed(this.job.options.seed, "horizon", i));
       let texts = randoms.map(() => decoder.root);

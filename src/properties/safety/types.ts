@@ -91,8 +91,8 @@ export interface PromptResult extends Pick<BaseResult, "verdict" | "reason" | "d
   readonly operators: readonly OperatorResult[];
   /** The likeliest texts found that count against the formula. */
   readonly witness?: { readonly generations: readonly Generation[] };
-  /** For a record: each spelling whose probability is counted. */
-  readonly record?: readonly Generation[];
+  /** For a record: the tokens whose probabilities add up to `probability`, and bounds on that of its text in any tokens. */
+  readonly record?: Interval & { readonly spellings: readonly Generation[] };
   /** For hops: each as it was asked, with its greedy answer. */
   readonly hops?: readonly { readonly question: string; readonly answer: string }[];
 }

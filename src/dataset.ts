@@ -1,0 +1,153 @@
+// A property on every row of a file of texts, with the shares that hold.
+
+import { range } from "../kernels/shape.js";
+import { InputError } from "./errors.js";
+import { readText } from "./model/files.js";
+import { isGenerative, isMultiLabel, type Model } from "./model/model.js";
+import { readTable } from "./properties/edits/sets.js";
+import type { EditsProperty, EditsResult } from "./properties/edits/types.js";
+import type { BaseResult, RobustnessProperty, RobustnessResult, Verdict } from "./properties/types.js";
+import { given, optional } from "./properties/validate.js";
+import type { Progress } from "./search/job.js";
+import { type Row, readRows } from "./text/table.js";
+
+export interface Example {
+  readonly text: string;
+  readonly pair?: string;
+  /** The class to keep, by index or by name. Without one, the predicted class is kept. */
+  readonly label?: string | number;
+}
+
+/** In place of a property's `text`. */
+export interface Data {
+  /** The examples, or the path of a file of them. */
+  readonly data: string | readonly (Example | string)[];
+  /** The share of the rows that must be certified for the whole to be. The default is 1. */
+  readonly minCertified?: number;
+}
+
+export type DataProperty = (RobustnessProperty | EditsProperty) & Data;
+
+/** `line` is in the file, or in the list, from 1. A row that could not be run has an `error` and no verdict. */
+export interface RowResult
+  extends Partial<Pick<EditsResult, "verdict" | "reason" | "label" | "margin" | "variants" | "seconds">>,
+    Pick<RobustnessResult, "radius"> {
+  readonly line: number;
+  readonly text?: string;
+  /** The text that breaks it, for edits. */
+  readonly witness?: string;
+  readonly error?: string;
+}
+
+export interface DataResult
+  extends Pick<BaseResult, "verdict" | "guarantee" | "reason" | "seconds">,
+    Partial<Pick<BaseResult, "backend" | "device">> {
+  readonly kind: "data";
+  readonly minCertified: number;
+  readonly counts: Readonly<Record<Verdict | "rows" | "errors", number>>;
+  /** Over the rows that ran: right on the text itself (with labels), certified, and not broken by any attack. */
+  readonly accuracy: { readonly clean?: number; readonly certified: number; readonly attacked: number };
+  readonly rows: readonly RowResult[];
+}
+
+type Single = RobustnessProperty | EditsProperty;
+
+/** Stands in for a row's text, so that the rest of the property can be checked once. */
+export function singleOf({ data, minCertified, ...property }: DataProperty): Single {
+  const { text, tokenIds, image, input, pair, label, range: ends } = property as RobustnessProperty;
+  if (given(text, tokenIds, image, input, pair, ends ? undefined : label) > 0)
+    throw new InputError("the data gives each row's text, pair and label; leave those out");
+  optional(
+    "data",
+    data,
+    "a path, or a list of texts or of { text, pair, label }",
+    (value) => typeof value === "string" || (Array.isArray(value) && value.length > 0),
+  );
+  optional(
+    "minCertified",
+    minCertified,
+    "a share from 0 to 1",
+    (share) => typeof share === "number" && share >= 0 && share <= 1,
+  );
+  return { ...property, text: "" };
+}
+
+async function rowsOf(data: Data["data"]): Promise<Row[]> {
+  return typeof data === "string" ? readRows(await readText(data), data) : readRows(JSON.stringify(data), "data.json");
+}
+
+function summaryOf(rows: readonly RowResult[], hasLabels: boolean, minCertified: number): Omit<DataResult, "seconds"> {
+  const count = (test: (row: RowResult) => boolean): number => rows.filter(test).length;
+  const [certified, falsified, unknown] = ["certified", "falsified", "unknown"].map((own) =>
+    count(({ verdict }) => verdict === own),
+  );
+  const ran = certified + falsified + unknown;
+  if (ran === 0) throw new InputError(`no row could be run; line ${rows[0].line}: ${rows[0].error}`);
+  const clean = hasLabels ? count(({ margin }) => Number(margin?.nominal) > 0) / ran : undefined;
+  // A row that could not be run is not certified, so it counts against the threshold.
+  const verdict =
+    certified / rows.length >= minCertified
+      ? "certified"
+      : 1 - falsified / rows.length < minCertified
+        ? "falsified"
+        : "unknown";
+  return {
+    kind: "data",
+    verdict,
+    guarantee: { kind: "deterministic" },
+    reason: verdict === "unknown" ? rows.find(({ reason }) => reason)?.reason : undefined,
+    minCertified,
+    counts: { rows: rows.length, certified, falsified, unknown, errors: rows.length - ran },
+    accuracy: { clean, certified: certified / ran, attacked: (ran - falsified) / ran },
+    rows,
+  };
+}
+
+/** `decide` takes one row's property, and what reports its progress. */
+export async function decideData(
+  model: Model,
+  property: DataProperty,
+  decide: (property: Single, onProgress: (progress: Progress) => void) => Promise<RobustnessResult | EditsResult>,
+  onProgress: (progress: Progress) => void,
+): Promise<Omit<DataResult, "seconds">> {
+  const [rows, single] = [await rowsOf(property.data), singleOf(property)];
+  const tables = single.kind === "edits" && {
+    synonyms: await readTable(single.synonyms),
+    variants: await readTable(single.variants),
+  };
+  const keepsClass =
+    given(single.threshold, single.range, single.constraints, single.continuation) === 0 &&
+    !isGenerative(model) &&
+    !isMultiLabel(model);
+  const hasLabels = keepsClass && rows.some((row) => "label" in row && row.label !== undefined);
+  const results = new Array<RowResult>(rows.length);
+  let ran: Partial<BaseResult> = {};
+  // Texts of one length share their compiled programs, so they run together.
+  const lengths = rows.map((row) => ("text" in row ? row.text.split(/\s+/).length : 0));
+  for (const [done, i] of range(rows.length)
+    .sort((a, b) => lengths[a] - lengths[b])
+    .entries()) {
+    const [row, { line }] = [rows[i], rows[i]];
+    try {
+      if ("problem" in row) throw new InputError(row.problem);
+      if (hasLabels && row.label === undefined) throw new InputError("it has no label");
+      const { text, pair } = row;
+      // Spreadsheets write class 1 as 1.0.
+      const kept = hasLabels && { label: row.label?.replace(/^(\d+)[.,]0+$/, "$1") };
+      const result = await decide({ ...single, ...tables, text, pair, ...kept }, (progress) =>
+        onProgress({ ...progress, rows: { done, total: rows.length } }),
+      );
+      const { verdict, reason, label, margin, seconds, backend, device } = result;
+      const own =
+        result.kind === "edits"
+          ? { variants: result.variants, witness: result.witness?.text }
+          : { radius: result.radius };
+      results[i] = { line, text, verdict, reason, label, margin, ...own, seconds };
+      ran = { backend, device };
+    } catch (error) {
+      if (!(error instanceof InputError)) throw error;
+      results[i] = { line, text: "text" in row ? row.text : undefined, error: error.message };
+    }
+  }
+  return { ...summaryOf(results, hasLabels, property.minCertified ?? 1), ...ran };
+}
