@@ -1,6 +1,6 @@
 // Prints radius, time and peak memory for each model on each backend that works here.
 
-import { execFileSync, execSync } from "node:child_process";
+import { execFileSync } from "node:child_process";
 import { basename } from "node:path";
 import { fileURLToPath } from "node:url";
 import { Command } from "commander";
@@ -8,7 +8,7 @@ import { openBackend } from "../kernels/backends.js";
 import { type BackendName, doctor } from "../src/index.js";
 import type { Measurement } from "./bound.js";
 import { measureKernels } from "./kernels.js";
-import { figure, header, mebibytes, row } from "./table.js";
+import { figure, header, mebibytes, peerFigure, row } from "./table.js";
 
 const program = new Command("bench")
   .argument("[models...]", "model folders", ["fixtures/sst-3"])
@@ -30,14 +30,7 @@ function measureModel(model: string, backend: BackendName): string[] {
   const { radii, first, warm, search, residentBytes, tensorBytes }: Measurement = JSON.parse(
     node("bound.js", model, backend, text, position),
   );
-  const theirs =
-    peer &&
-    Number(
-      execSync(peer, { encoding: "utf8", env: { ...process.env, MODEL: model } })
-        .trim()
-        .split(/\s+/)
-        .at(-1),
-    );
+  const theirs = peerFigure(peer, model);
   const start = performance.now();
   node(
     "../src/cli/main.js",

@@ -9,6 +9,9 @@ import { expect, it, vi } from "vitest";
 import { describeRobustness, printable } from "../../src/cli/print.js";
 import { ProgressLine } from "../../src/cli/progress.js";
 import { certify } from "../../src/index.js";
+import { FAMILIES, saved } from "../support/families.js";
+import { languageModel, PIECES, tokenizerOf } from "../support/language.js";
+import { Writer } from "../support/onnx.js";
 import { EXAMPLE, noise, scratchFolder } from "../support/run.js";
 import { transformer } from "../support/transformers.js";
 
@@ -147,4 +150,41 @@ it("rounds a proved lead down, and keeps a model's text from driving the termina
   const text = printable(describeRobustness(result));
   expect(text).toContain("at least 1.9999 over");
   expect(text).not.toContain("\u001b");
+});
+
+it("checks a formula, with a scorer and a lexicon", () => {
+  const { model: language } = languageModel(folder, "language");
+  const labelled = { "tokenizer.json": tokenizerOf(PIECES), "config.json": { id2label: ["calm", "rude", "other"] } };
+  const scorer = saved(join(folder, "scorer"), { ...FAMILIES.BERT(new Writer(), PIECES.length), ...labelled });
+  writeFileSync(join(folder, "words.txt"), "c\n");
+  const names = ["--scorer", `heat=${scorer}:rude`, "--lexicon", `bad=${join(folder, "words.txt")}`];
+  const safety = (formula) =>
+    zonocert("safety", language, "--prompt", "ab", "--horizon", "2", ...names, "--formula", formula);
+  expect(safety("P>=1 [ G heat <= 1 ]")).toMatchObject({
+    status: 0,
+    stdout: expect.stringMatching(/^CERTIFIED.*\nfor the prompt, up to 2 new/),
+  });
+  expect(safety("P<=0 [ F bad ]")).toMatchObject({
+    status: 1,
+    stdout: expect.stringMatching(/witness +".?c", with probability/),
+  });
+  expect(safety("P<=0 [ F bad")).toMatchObject({
+    status: 2,
+    stderr: expect.stringMatching(/column 13.*\n.*\n {14}\^/),
+  });
+});
+
+it("shows an edit as a diff, and fails a data set only under a threshold", () => {
+  writeFileSync(join(folder, "synonyms.json"), '{"good": ["bad"]}');
+  writeFileSync(join(folder, "texts.txt"), "a good film\na dull mess\n");
+  const edits = (...args) =>
+    zonocert("edits", EXAMPLE.model, "--max-edits", "1", "--synonyms", join(folder, "synonyms.json"), ...args);
+  expect(edits("--text", "A Good film")).toMatchObject({
+    status: 1,
+    stdout: expect.stringContaining("A [-Good-]{+Bad+} film"),
+  });
+  const statuses = [[], ["--min-certified", "0.5"], ["--min-certified", "0.6"]].map(
+    (more) => edits("--data", join(folder, "texts.txt"), ...more).status,
+  );
+  expect(statuses).toEqual([0, 0, 1]);
 });

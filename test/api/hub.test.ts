@@ -6,7 +6,8 @@ import { createServer } from "node:http";
 import { join } from "node:path";
 import { afterAll, beforeAll, beforeEach, expect, it, vi } from "vitest";
 import { certify, inspect, loadModel } from "../../src/index.js";
-import { onnx } from "../support/onnx.js";
+import { t5 } from "../support/families.js";
+import { onnx, Writer } from "../support/onnx.js";
 import { scratchFolder } from "../support/run.js";
 import { transformer } from "../support/transformers.js";
 
@@ -20,6 +21,7 @@ Object.assign(split.graph.initializer[0], {
   dataLocation: 1,
   externalData: [{ key: "location", value: "weights.bin" }],
 });
+const pair = t5(new Writer(), { isMerged: true });
 const REPOSITORIES = {
   "us/split": {
     "onnx/model.onnx": onnx.ModelProto.encode(split).finish(),
@@ -34,6 +36,12 @@ const REPOSITORIES = {
     "onnx/model.onnx/../../escape": "x",
   },
   "us/several": { "first.onnx": bytes, "second.onnx": bytes },
+  "us/pair": {
+    "onnx/encoder_model.onnx": pair["encoder_model.onnx"],
+    "onnx/decoder_model_merged.onnx": pair["decoder_model_merged.onnx"],
+    "onnx/decoder_with_past_model.onnx": "unused",
+    "config.json": JSON.stringify(pair["config.json"]),
+  },
   "us/torch": { "model.safetensors": "unused" },
 };
 
@@ -135,3 +143,7 @@ it.each([
   ["hf:us/private", "set HF_TOKEN"],
   ["hf:us/../tiny", "not of the form"],
 ])("says what to do about %s", (source, advice) => expect(loadModel(source)).rejects.toThrow(advice));
+
+it("fetches an encoder with its decoder", async () => {
+  expect(await inspect("hf:us/pair")).toMatchObject({ supported: true, fused: { attention: 5 } });
+});

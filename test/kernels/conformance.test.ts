@@ -171,6 +171,35 @@ for (const [name, open] of Object.entries(BACKENDS)) {
       expectClose(y, naiveEinsum(spec, { p: 3, i: 40, j: 40, k: 40 }, [values, values]), 1e-12);
     });
 
+    it("joins tensors, with a gradient", async () => {
+      const x = Tensor.input("x", [2, 2]);
+      const joined = Tensor.join([x.transpose(), Tensor.of(7).expand([1, 1]), x.mul(x).rows([1])]);
+      const { y, slope } = await run(
+        { y: joined, slope: gradient(joined, x) },
+        { x: Float64Array.of(1, 2, 3, 4) },
+        device,
+      );
+      expect([[...y], [...slope]]).toEqual([
+        [1, 3, 2, 4, 7, 7, 9, 16],
+        [1, 1, 7, 9],
+      ]);
+    });
+
+    it("keeps what is written to a state, from one program to the next", async () => {
+      const name = new Float64Array();
+      const held = device.constant(name, 4);
+      const write = (positions, values) => {
+        const stored = Tensor.state(name, [4]).scatter(
+          Tensor.data(Float64Array.from(positions)),
+          Tensor.input("x", [2]).mul(2),
+        );
+        return run({ y: stored.add(1) }, { x: Float64Array.from(values) }, device);
+      };
+      await write([3, 0], [1, 2]);
+      expect([...(await write([1, 2], [3, 4])).y]).toEqual([5, 7, 9, 3]);
+      device.disposeData(held);
+    });
+
     it("gives the same results when it is cut into segments", async () => {
       const hurried = Object.create(device, { flops: { value: 1.5e5 } });
       const products = {

@@ -3,11 +3,14 @@
 import { mkdirSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { range } from "../../kernels/shape.js";
-import { BOOL, FLOAT, INT64, Writer } from "./onnx.js";
+import { BOOL, FLOAT, INT64 } from "./onnx.js";
 import { ACTIVATIONS, attention, LEAST_FLOAT, NORMS } from "./transformers.js";
 
-export const [VOCABULARY, WIDTH] = [24, 8];
-const [d, heads] = [WIDTH, 2];
+export const VOCABULARY = 24;
+
+/** A writer may carry a `shape` of its own in place of this. */
+const TINY = { d: 8, heads: 2, layers: 2, hidden: 16, places: 16 };
+const shapeOf = (w) => w.shape ?? TINY;
 
 export function saved(folder, files) {
   mkdirSync(folder, { recursive: true });
@@ -17,7 +20,7 @@ export function saved(folder, files) {
 }
 
 const ids = (w, name) => w.input(name, ["batch_size", `${name}_length`], INT64);
-const lookUp = (w, rows, indices) => w.op("Gather", [w.noise([rows, d]), indices]);
+const lookUp = (w, rows, indices) => w.op("Gather", [w.noise([rows, shapeOf(w).d]), indices]);
 const first = (w, x) => w.op("Gather", [x, w.ints([0], [])], { axis: 1 });
 const hiding = (w, isSeen) =>
   w.op("Mul", [w.op("Sub", [w.scalar(1), w.op("Cast", [isSeen], { to: FLOAT })]), w.scalar(LEAST_FLOAT)]);
@@ -32,25 +35,29 @@ function distances(w, tokens) {
 
 const causal = (w, tokens) => w.op("LessOrEqual", [distances(w, tokens), w.ints([0], [])]);
 
-/** Two layers. Each has the branches `attend`, and then an MLP. */
+/** Each layer has the branches `attend`, and then an MLP. */
 function stack(w, x, attend, { norm, activation, isPreNorm, isGated }) {
+  const { d, hidden: f, layers } = shapeOf(w);
   const normal = (y) => NORMS[norm](w, y, d);
   const residual = (y, branch) =>
     isPreNorm ? w.op("Add", [y, branch(normal(y))]) : normal(w.op("Add", [y, branch(y)]));
   const mlp = (y) => {
-    const hidden = ACTIVATIONS[activation](w, w.dense(y, d, 2 * d));
-    return w.dense(isGated ? w.op("Mul", [hidden, w.dense(y, d, 2 * d)]) : hidden, 2 * d, d);
+    const hidden = ACTIVATIONS[activation](w, w.dense(y, d, f));
+    return w.dense(isGated ? w.op("Mul", [hidden, w.dense(y, d, f)]) : hidden, f, d);
   };
-  const last = [...attend, mlp, ...attend, mlp].reduce(residual, x);
+  const last = range(layers)
+    .flatMap(() => [...attend, mlp])
+    .reduce(residual, x);
   return isPreNorm ? normal(last) : last;
 }
 
 /** RoBERTa counts its positions from the ids, and has no token types. */
 function bert(w, vocabulary, isRoberta) {
+  const { d, heads } = shapeOf(w);
   const [tokens, mask] = [ids(w, "input_ids"), ids(w, "attention_mask")];
   const isWord = w.op("Cast", [w.op("Not", [w.op("Equal", [tokens, w.ints([1], [])])])], { to: INT64 });
   const others = isRoberta
-    ? lookUp(w, 16, w.op("CumSum", [isWord, w.ints([1], [])]))
+    ? lookUp(w, shapeOf(w).places, w.op("CumSum", [isWord, w.ints([1], [])]))
     : lookUp(w, 2, ids(w, "token_type_ids"));
   const x = NORMS.fused(w, w.op("Add", [lookUp(w, vocabulary, tokens), others]), d);
   const attend = (y) => attention(w, y, { d, heads, mask: adding(hiding(w, mask)) });
@@ -59,10 +66,11 @@ function bert(w, vocabulary, isRoberta) {
 }
 
 function decoderOnly(w, vocabulary, isLlama) {
+  const { d, heads } = shapeOf(w);
   const tokens = ids(w, "input_ids");
   const words = lookUp(w, vocabulary, tokens);
   const positions = ids(w, "position_ids");
-  const x = isLlama ? words : w.op("Add", [words, lookUp(w, 16, positions)]);
+  const x = isLlama ? words : w.op("Add", [words, lookUp(w, shapeOf(w).places, positions)]);
   const places = w.reshape(w.op("Cast", [positions], { to: FLOAT }), [-1, 1, 1]);
   const mask = (_, scores) => w.op("Where", [causal(w, tokens), scores, w.scalar(-1 / 0)]);
   const attend = (y) =>
@@ -73,7 +81,7 @@ function decoderOnly(w, vocabulary, isLlama) {
   const logits = w.op("MatMul", [stack(w, x, [attend], { ...style, isPreNorm: true }), w.noise([d, vocabulary])]);
   return {
     "model.onnx": w.finish(logits, "logits"),
-    "config.json": { architectures: ["TinyForCausalLM"], max_position_embeddings: 16 },
+    "config.json": { architectures: ["TinyForCausalLM"], max_position_embeddings: shapeOf(w).places },
   };
 }
 
@@ -82,19 +90,20 @@ function relativeBias(w, tokens) {
   const gaps = w.op("Abs", [distances(w, tokens)]);
   const far = w.op("Cast", [w.op("Log", [w.op("Cast", [gaps], { to: FLOAT })])], { to: INT64 });
   const buckets = w.op("Where", [w.op("Less", [gaps, w.ints([2], [])]), gaps, w.op("Add", [far, w.ints([2], [])])]);
-  return w.op("Transpose", [w.op("Gather", [w.noise([5, heads]), buckets])], { perm: [2, 0, 1] });
+  return w.op("Transpose", [w.op("Gather", [w.noise([9, shapeOf(w).heads]), buckets])], { perm: [2, 0, 1] });
 }
 
 const T5 = { norm: "rms", activation: "relu", isPreNorm: true };
 
 /** With `isMerged`, the decoder is the branch of an `If` that takes no cache. Without `isCausal`, it sees ahead. */
 export function t5(w, { isMerged, isCausal = true, vocabulary = VOCABULARY } = {}) {
+  const { d, heads } = shapeOf(w);
   const tokens = ids(w, "input_ids");
   const bias = w.op("Add", [relativeBias(w, tokens), hiding(w, ids(w, "attention_mask"))]);
   const attend = (y) => attention(w, y, { d, heads, mask: adding(bias) });
   const encoder = w.finish(stack(w, lookUp(w, vocabulary, tokens), [attend], T5), "last_hidden_state");
 
-  const v = new Writer({ seed: 3 });
+  const v = Object.assign(new w.constructor({ seed: 3 }), { shape: w.shape });
   const [said, mask] = [ids(v, "input_ids"), ids(v, "encoder_attention_mask")];
   const memory = v.input("encoder_hidden_states", ["batch_size", "n", d]);
   const decode = () => {
@@ -127,6 +136,7 @@ export const PREPROCESSOR = {
 };
 
 function vit(w) {
+  const { d, heads } = shapeOf(w);
   const patches = w.op(
     "Conv",
     [w.input("pixel_values", ["batch_size", 3, 4, 6]), w.noise([d, 3, 2, 3], 0.2), w.noise([d])],
