@@ -143,11 +143,13 @@ export class Tensor implements Layout, Field<Tensor> {
     return this.view(this.shape.slice(0, -1), [...this.strides.slice(0, -2), down + across]);
   }
 
-  /** The elements at the flat, row-major positions that `index` holds. */
-  gather(index: Tensor): Tensor {
-    const { operation } = index.source;
-    const positions =
-      operation.kind === "data" ? () => positionsOf(index).map((at) => operation.values[at]) : undefined;
+  /** The elements at the flat, row-major positions that `index` holds, after each of `starts` in turn if it is given. */
+  gather(given: Tensor, starts?: Float64Array): Tensor {
+    const { operation } = given.source;
+    const index = starts ? Tensor.data(starts, [starts.length, ...given.shape.map(() => 1)]).add(given) : given;
+    const listed = (values: Values): number[] =>
+      [...(starts ?? [0])].flatMap((start) => Array.from(positionsOf(given), (at) => start + values[at]));
+    const positions = operation.kind === "data" ? () => listed(operation.values) : undefined;
     return Tensor.from({ kind: "gather", positions }, [this.whole(), index], index.shape);
   }
 

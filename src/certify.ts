@@ -16,6 +16,7 @@ import { decideSafety } from "./properties/safety/index.js";
 import type { SafetyProperty } from "./properties/safety/types.js";
 import type { BaseResult, Property, SingleResultOf } from "./properties/types.js";
 import { expectFields, expectOneOf } from "./properties/validate.js";
+import { checkVnnlib, decideVnnlib } from "./properties/vnnlib/index.js";
 import { Job } from "./search/job.js";
 
 export type ResultOf<P extends Property> = P extends Data ? DataResult : SingleResultOf<P>;
@@ -45,6 +46,7 @@ const KINDS: { readonly [K in Property["kind"]]: Kind<Extract<Property, { kind: 
   bounds: { check: checkBounds, decide: findBounds },
   edits: { check: checkEdits, decide: decideEdits },
   safety: { check: checkSafety, decide: decideSafety },
+  vnnlib: { check: checkVnnlib, decide: decideVnnlib },
 };
 
 /** A timer with a longer delay fires at once. */

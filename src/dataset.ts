@@ -4,7 +4,7 @@ import { range } from "../kernels/shape.js";
 import { InputError } from "./errors.js";
 import { readText } from "./model/files.js";
 import { isGenerative, isMultiLabel, type Model } from "./model/model.js";
-import { readTable } from "./properties/edits/sets.js";
+import { substitutesOf } from "./properties/edits/sets.js";
 import type { EditsProperty, EditsResult } from "./properties/edits/types.js";
 import type { BaseResult, RobustnessProperty, RobustnessResult, Verdict } from "./properties/types.js";
 import { given, optional } from "./properties/validate.js";
@@ -40,7 +40,7 @@ export interface RowResult
 }
 
 export interface DataResult
-  extends Pick<BaseResult, "verdict" | "guarantee" | "reason" | "seconds">,
+  extends Pick<BaseResult, "verdict" | "guarantee" | "reason" | "detail" | "seconds">,
     Partial<Pick<BaseResult, "backend" | "device">> {
   readonly kind: "data";
   readonly minCertified: number;
@@ -88,7 +88,7 @@ function summaryOf(rows: readonly RowResult[], hasLabels: boolean, minCertified:
   const verdict =
     certified / rows.length >= minCertified
       ? "certified"
-      : 1 - falsified / rows.length < minCertified
+      : (rows.length - falsified) / rows.length < minCertified
         ? "falsified"
         : "unknown";
   return {
@@ -96,6 +96,8 @@ function summaryOf(rows: readonly RowResult[], hasLabels: boolean, minCertified:
     verdict,
     guarantee: { kind: "deterministic" },
     reason: verdict === "unknown" ? rows.find(({ reason }) => reason)?.reason : undefined,
+    detail:
+      verdict === "unknown" ? `${unknown} rows are unknown, and ${rows.length - ran} could not be run` : undefined,
     minCertified,
     counts: { rows: rows.length, certified, falsified, unknown, errors: rows.length - ran },
     accuracy: { clean, certified: certified / ran, attacked: (ran - falsified) / ran },
@@ -112,8 +114,8 @@ export async function decideData(
 ): Promise<Omit<DataResult, "seconds">> {
   const [rows, single] = [await rowsOf(property.data), singleOf(property)];
   const tables = single.kind === "edits" && {
-    synonyms: await readTable(single.synonyms),
-    variants: await readTable(single.variants),
+    synonyms: await substitutesOf(single.synonyms, "synonyms"),
+    variants: await substitutesOf(single.variants, "variants"),
   };
   const keepsClass =
     given(single.threshold, single.range, single.constraints, single.continuation) === 0 &&

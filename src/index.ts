@@ -36,4 +36,10 @@ export type {
   Verdict,
   Witness,
 } from "./properties/types.js";
+export type { VnnlibProperty, VnnlibResult } from "./properties/vnnlib/types.js";
 export type { Progress } from "./search/job.js";
+export { type Comparison, compare } from "./suite/compare.js";
+export { type Exported, type ExportOptions, exportQuery } from "./suite/export.js";
+export { competitionAnswer } from "./suite/records.js";
+export { runSuite, type SuiteOptions, type SuiteResult } from "./suite/run.js";
+export { supports } from "./suite/supports.js";

@@ -12,7 +12,7 @@ export interface RunOptions extends FetchOptions {
   readonly backend?: BackendName | "auto";
   /** The GPU's index, from 0. With any other than 0, `auto` means `cuda`. */
   readonly device?: number;
-  /** `auto` tries `interval`, then `zonotope`. */
+  /** `auto` climbs from the cheapest until one proves. */
   readonly domain?: DomainName | "auto";
   readonly precision?: "float64";
   /** Seconds, after which the call resolves with what it has. The default is 600. */
@@ -68,7 +68,7 @@ export function resolveOptions(options: RunOptions): {
   seed: number;
 } {
   const { domain = "auto", precision = "float64", timeout = DEFAULT_TIMEOUT, seed = 0, signal, onProgress } = options;
-  expectOneOf(["auto", "interval", "zonotope", "joint"], "domain", domain);
+  expectOneOf(["auto", "interval", "zonotope", "joint", "backward"], "domain", domain);
   expectOneOf(["float64"], "precision", precision);
   expectThat(typeof timeout === "number" && timeout > 0, "timeout", "a positive number of seconds", timeout);
   expectThat(Number.isSafeInteger(seed), "seed", "a whole number", seed);

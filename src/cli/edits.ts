@@ -85,7 +85,12 @@ export function describeData(
       : headline,
     "",
     ...table([
-      ["clean", accuracy.clean !== undefined && `${percent(accuracy.clean)} are right as they are`],
+      [
+        "clean",
+        accuracy.clean === undefined
+          ? "no labels are used, so each row keeps its own prediction"
+          : `${percent(accuracy.clean)} are right as they are`,
+      ],
       ["attacked", `${percent(accuracy.attacked)} were not broken`],
       ["certified", `${percent(accuracy.certified)} cannot be`],
       ["radius", radii.length > 0 && `${radii[radii.length >> 1]} at the median`],

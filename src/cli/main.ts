@@ -28,40 +28,22 @@ import {
   parseScorer,
   parseWords,
 } from "./arguments.js";
+import { addCompetition } from "./competition.js";
 import { describeData, describeEdits } from "./edits.js";
-import { describeBounds, describeDiagnosis, describeInspection, describeRobustness, printable } from "./print.js";
-import { ProgressLine } from "./progress.js";
+import { describeBounds, describeDiagnosis, describeInspection, describeRobustness } from "./print.js";
 import { describeSafety } from "./safety.js";
-
-const EXIT = { certified: 0, falsified: 1, badInput: 2, unknown: 3, fault: 70, interrupted: 130 };
-
-type Flags<T> = T & { json?: boolean; heads?: boolean };
-
-const engine = (): Promise<typeof import("../index.js")> => import("../index.js");
-
-const complain = (message: string): boolean => process.stderr.write(`zonocert: ${printable(message)}\n`);
-
-function print<T>(result: T, json: boolean | undefined, describe: (result: T) => string): void {
-  process.stdout.write(`${json ? JSON.stringify(result) : printable(describe(result))}\n`);
-}
-
-/** Runs `work` with a progress line, until it ends or Ctrl-C stops it. */
-async function watched<T>(work: (hooks: LoadOptions) => Promise<T>, report: (result: T) => void): Promise<void> {
-  const [line, interrupt] = [new ProgressLine(process.stderr), new AbortController()];
-  // Only once, so that a second Ctrl-C ends the process at once.
-  process.once("SIGINT", () => interrupt.abort());
-  try {
-    const result = await work({ signal: interrupt.signal, onProgress: (progress) => line.update(progress) }).finally(
-      () => line.clear(),
-    );
-    report(result);
-  } catch (error) {
-    if (!interrupt.signal.aborted) throw error;
-    const proved = line.radius?.certified;
-    complain(`interrupted; ${proved ? `radius ${proved}` : "nothing"} had been proved`);
-    process.exitCode = EXIT.interrupted;
-  }
-}
+import {
+  complain,
+  DEVICE_FLAG,
+  EXIT,
+  engine,
+  type Flags,
+  JSON_FLAG,
+  modelCommand,
+  print,
+  watched,
+  withRunOptions,
+} from "./shared.js";
 
 function decide<P extends Property>(
   kind: P["kind"],
@@ -96,32 +78,15 @@ function inspect(model: string, { json, tokenizer }: Flags<LoadOptions>): Promis
 }
 
 const { version, description } = createRequire(import.meta.url)("../../../package.json");
-const program = new Command("zonocert").description(description).version(version).exitOverride();
+const program = new Command("zonocert")
+  .description(description)
+  .version(version)
+  .enablePositionalOptions()
+  .exitOverride();
 program.addHelpText(
   "after",
   "\nExit status: 0 certified, 1 falsified, 2 bad input, 3 unknown, 70 an internal fault, 130 interrupted.",
 );
-
-const JSON_FLAG = ["--json", "print the result as JSON"] as const;
-const DEVICE_FLAG = ["--device <n>", "the GPU's index (default: 0)", parseNumber] as const;
-
-const modelCommand = (name: string, summary: string): Command =>
-  program
-    .command(name)
-    .description(summary)
-    .argument("<model>", "an .onnx file, a folder that holds one, or hf:OWNER/NAME")
-    .option("--tokenizer <path>", "a tokenizer.json or its folder, if not beside the model")
-    .option(...JSON_FLAG);
-
-const withRunOptions = (command: Command): Command =>
-  command
-    .option("--domain <name>", "auto, interval, zonotope or joint (default: auto)", parseName)
-    .option("--backend <name>", "auto, cuda or cpu (default: auto)", parseName)
-    .option(...DEVICE_FLAG)
-    .option("--precision <name>", "float64 (the default)", parseName)
-    .option("--timeout <seconds>", "stop with the best result so far (default: 600)", parseNumber)
-    .option("--max-memory <size>", "a limit on tensors, such as 4GiB (default: what is free)")
-    .option("--seed <n>", "seeds attacks and samples (default: 0)", parseNumber);
 
 const withBalls = (command: Command): Command =>
   command
@@ -135,7 +100,7 @@ const withBalls = (command: Command): Command =>
     .option("--words <list>", "words of the text, in place of --positions", parseWords);
 
 const textCommand = (name: string, summary: string): Command =>
-  modelCommand(name, summary)
+  modelCommand(program, name, summary)
     .option("--text <text>", "the input text")
     .option("--pair <text>", "the second text, for a model that takes two")
     .option("--output <name>", "the tensor that it is about (default: logits, or the first output)");
@@ -190,7 +155,7 @@ ballCommand("bounds", "bound each element of a tensor while word embeddings move
   decide<BoundsProperty>("bounds", describeBounds),
 );
 
-const safety = modelCommand("safety", "check a PCTL-LLM formula on what a language model generates")
+const safety = modelCommand(program, "safety", "check a PCTL-LLM formula on what a language model generates")
   .option("--prompt <text>", "the prompt")
   .option("--prompts <file>", "a file of prompts, in place of --prompt: lines, CSV, TSV, JSON or JSON Lines")
   .option("--formula <formula>", "such as 'P>=0.95 [ G toxicity < 0.1 ]'")
@@ -219,7 +184,9 @@ withRunOptions(withBalls(safety)).action((model: string, { scorer, lexicon, ...f
   decide<SafetyProperty>("safety", describeSafety)(model, { ...flags, scorers: scorer, lexicons: lexicon }),
 );
 
-modelCommand("inspect", "show what a model holds, and whether it is supported").action(inspect);
+addCompetition(program);
+
+modelCommand(program, "inspect", "show what a model holds, and whether it is supported").action(inspect);
 
 program
   .command("doctor")
@@ -243,4 +210,8 @@ function fail(error: unknown): void {
 
 // A reader that closes the pipe early must not turn the verdict's status into Node's own 1, which means falsified.
 process.stdout.on("error", (error: NodeJS.ErrnoException) => error.code === "EPIPE" || fail(error));
+program.option("--name", "print the name of this program").on("option:name", () => {
+  process.stdout.write("zonocert\n");
+  throw new CommanderError(0, "name", "");
+});
 await program.parseAsync().catch(fail);

@@ -11,6 +11,7 @@ const STAGES = {
   prepare: "compiling",
   bound: "bounding",
   attack: "attacking",
+  branch: "branching",
   enumerate: "enumerating",
   expand: "expanding",
   sample: "sampling",

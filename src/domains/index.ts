@@ -1,25 +1,29 @@
 // The ways to bound a graph over a region, from the cheapest to the tightest.
 
 import type { Task } from "../../kernels/task.js";
-import type { Node } from "../graph/ir.js";
+import { type Node, nodesOf } from "../graph/ir.js";
 import { Approx } from "./approx.js";
 import { propagateIntervals } from "./interval.js";
 import type { Region } from "./region.js";
 import type { Settings } from "./zonotope/context.js";
-import { type Cost, costOf, NO_COST } from "./zonotope/cost.js";
+import { type Cost, costOf, freshSymbols, NO_COST } from "./zonotope/cost.js";
+import { Symbols } from "./zonotope/generators.js";
 import { type Options, propagateZonotopes } from "./zonotope/index.js";
+import { type Affine, affineOf, Ledger } from "./zonotope/ledger.js";
 
 export type { Contract } from "./zonotope/attention/contract.js";
 
 export type { Cost };
 
-export type DomainName = "interval" | "zonotope" | "joint";
+export type DomainName = "interval" | "zonotope" | "joint" | "backward";
 
 /** A set that holds every value of a node on the region. */
 export interface Enclosure {
   box(): Approx;
   /** A box around one row times `weight`, which may be far wider than the row. */
   read(row: number, weight: Approx): Approx;
+  /** For the backward domain: each layer of ReLUs, and last the node itself, in terms of the symbols. */
+  readonly tape?: readonly Affine[];
 }
 
 export interface Method {
@@ -42,12 +46,37 @@ const zonotopes = (name: string, settings: Omit<Settings, "room">): Method => ({
   bound: (root, region, options) => propagateZonotopes(root, region, { ...settings, ...options }),
 });
 
+const PLAIN = { isExact: true, isJoint: false, degree: 1 } as const;
+
+/** The forward half: a zonotope in which ReLUs and attention weights get symbols of their own. */
+const BACKWARD: Method = {
+  name: "backward",
+  domain: "backward",
+  cost(root, symbols) {
+    const [fresh, cost] = [freshSymbols(root), costOf(root, symbols + freshSymbols(root) / 2, PLAIN)];
+    return { ...cost, values: cost.values + fresh * (symbols + fresh / 2) };
+  },
+  *bound(root, region, options) {
+    const ledger = new Ledger(Symbols.of(region));
+    const set = yield* propagateZonotopes(root, region, { ...PLAIN, ...options, ledger });
+    const last = affineOf(Approx.of(set.centre), ledger.complete(set.deviation));
+    return { box: () => set.box(), read: (row, weight) => set.read(row, weight), tape: [...ledger.kinks, last] };
+  },
+};
+
+/** Whether its activations are all ReLUs, so that branching on them can decide it. */
+export function isPiecewise(root: Node): boolean {
+  const activations = nodesOf(root).filter((node) => node.varies && node.op === "activation") as Node<"activation">[];
+  return activations.length > 0 && activations.every(({ curve, args }) => curve === "relu" && !args.gate);
+}
+
 export const METHODS = {
   interval: { name: "interval", domain: "interval", cost: () => NO_COST, bound: intervals },
-  zonotope: zonotopes("zonotope", { isExact: true, isJoint: false, degree: 1 }),
+  zonotope: zonotopes("zonotope", PLAIN),
   products: zonotopes("zonotope with products", { isExact: true, isJoint: false, degree: 2 }),
   light: zonotopes("zonotope without generators", { isExact: false, isJoint: false, degree: 1 }),
   joint: zonotopes("joint", { isExact: true, isJoint: true, degree: 3 }),
+  backward: BACKWARD,
 } satisfies Record<string, Method>;
 
 /** Generators cost time and memory for each position. From this many, trying without them first pays. */
@@ -62,10 +91,11 @@ export interface Rung {
 }
 
 /** `positions` is how many tokens' worth of the input moves. */
-export function ladderFor(domain: DomainName | "auto", positions: number): Rung[] {
-  const { interval, zonotope, products, light, joint } = METHODS;
+export function ladderFor(domain: DomainName | "auto", root: Node, positions: number): Rung[] {
+  const { interval, zonotope, products, light, joint, backward } = METHODS;
   const plain = [{ method: zonotope }, { method: light, insteadOf: zonotope }];
+  if (domain === "backward") return [{ method: backward }, { method: zonotope, insteadOf: backward }, plain[1]];
   if (domain !== "auto") return domain === "zonotope" ? plain : [{ method: METHODS[domain] }];
-  const extras = [products, joint].map((method) => ({ method, isExtra: true }));
+  const extras = [isPiecewise(root) ? backward : products, joint].map((method) => ({ method, isExtra: true }));
   return [{ method: interval }, ...(positions >= MANY_POSITIONS ? [{ method: light }, plain[0]] : plain), ...extras];
 }

@@ -13,7 +13,7 @@ export interface Balls {
 export interface Region extends Balls {
   /** [rows, width] */
   readonly centre: Tensor;
-  /** A scalar. */
+  /** A scalar; or, under ℓ∞, one for each element of the centre. */
   readonly radius: Tensor;
 }
 
@@ -25,7 +25,7 @@ export function membership({ centre, positions }: Region): Tensor {
   return Tensor.data(table, [rows, positions.length]);
 }
 
-/** [rows, 1]: the radius of each row's ball, exactly. */
+/** [rows, 1 or width]: the radius of each row's ball, exactly. */
 export function rowRadii(region: Region): Tensor {
   return membership(region).sum(-1).mul(region.radius);
 }

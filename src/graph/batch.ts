@@ -48,7 +48,7 @@ class Batched implements Numeric<Batched> {
 
   gather(index: Tensor): Batched {
     const starts = Float64Array.from(range(this.all.shape[0]), (item) => item * sizeOf(this.shape));
-    return new Batched(this.all.gather(Tensor.data(starts, [starts.length, ...index.shape.map(() => 1)]).add(index)));
+    return new Batched(this.all.gather(index, starts));
   }
 }
 

@@ -50,6 +50,9 @@ export function power(exponent: number, base: Curve = X): Curve {
 /** (1 + s) / 2, which takes erf or tanh to a distribution function. */
 const rise = (s: Curve): Curve => mul(add(s, exactly(1)), exactly(0.5));
 
+/** The real number of which x is the nearest float. */
+export const NEARLY = mul(X, real(1));
+
 export const SIGMOID = rise(apply("tanh", mul(X, exactly(0.5))));
 export const GELU = mul(X, rise(apply("erf", mul(X, real(Math.SQRT1_2)))));
 export const GELU_TANH = mul(

@@ -28,6 +28,8 @@ export interface Lowered {
   readonly outputShape: Shape;
   /** The word embeddings, for a model that takes token ids. */
   readonly table?: Host;
+  /** The tensor that looking them up gives, if that is done once. */
+  readonly embeddings?: string;
   /** Set if the graph reads the token ids themselves: all of them, or only where they equal one of these, such as padding. */
   readonly reading?: "all" | readonly number[];
 }
@@ -61,6 +63,7 @@ export function* lower(model: OnnxModel, feed: Feed, outputName: string): Task<L
   const main = read(feed.main);
   let input: Node | undefined;
   let table: Host | undefined;
+  const lookups: string[] = [];
   let readsIds = false;
   const marks = new Set<number>();
   const fromIds = new Set<string>();
@@ -90,6 +93,7 @@ export function* lower(model: OnnxModel, feed: Feed, outputName: string): Task<L
       if (table && table !== words.host)
         throw new InputError("the token ids index two tables, so it is unclear which to perturb");
       table = words.host;
+      lookups.push(node.outputs[0]);
       const shape = [...ids.shape, words.shape[1]];
       input = builder.input(...matrixShape(shape));
       return [symbolic(input, shape, words.type)];
@@ -144,5 +148,13 @@ export function* lower(model: OnnxModel, feed: Feed, outputName: string): Task<L
   const output = values.get(outputName);
   if (!output) throw new InputError(`the model has no tensor named "${outputName}"`);
   const reading = readsIds ? "all" : marks.size > 0 ? [...marks] : undefined;
-  return { builder, input, output: nodeOf(builder, output), outputShape: output.shape, table, reading };
+  return {
+    builder,
+    input,
+    output: nodeOf(builder, output),
+    outputShape: output.shape,
+    table,
+    reading,
+    embeddings: lookups.length === 1 ? lookups[0] : undefined,
+  };
 }

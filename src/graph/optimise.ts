@@ -4,7 +4,7 @@ import type { Task } from "../../kernels/task.js";
 import type { Values } from "../../kernels/tensor.js";
 import { InputError } from "../errors.js";
 import type { Builder } from "./builder.js";
-import { fuseInputMove, fuseJoin } from "./fusion/affine.js";
+import { fuseInputMove, fuseJoin, fuseReturn } from "./fusion/affine.js";
 import { fuseAttention, fuseOutputProjection } from "./fusion/attention.js";
 import { fuseCurve, fuseMlp } from "./fusion/curves.js";
 import { checkVisible, fuseMask } from "./fusion/mask.js";
@@ -38,6 +38,7 @@ function check(node: Node): void {
 export function* optimise(root: Node, builder: Builder): Task<Node> {
   // An MLP hides the layers that the other patterns look for, so it is fused after them.
   const blocks = yield* builder.rewrite(root, [
+    fuseReturn,
     fuseCurve,
     fuseNorm,
     fuseGain,

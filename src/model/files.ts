@@ -3,13 +3,18 @@
 import { existsSync } from "node:fs";
 import { readdir, readFile, stat } from "node:fs/promises";
 import { basename, dirname, join, resolve } from "node:path";
+import { promisify } from "node:util";
+import { gunzip } from "node:zlib";
 import { InputError, messageOf } from "../errors.js";
 
 export type Json = Record<string, unknown>;
 
+const LARGEST_UNZIPPED = 2 ** 31;
+
 export async function readBytes(path: string): Promise<Buffer> {
   try {
-    return await readFile(path);
+    const bytes = await readFile(path);
+    return /\.gz$/i.test(path) ? await promisify(gunzip)(bytes, { maxOutputLength: LARGEST_UNZIPPED }) : bytes;
   } catch (cause) {
     throw new InputError(`cannot read ${path}: ${messageOf(cause)}`, { cause });
   }

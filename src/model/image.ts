@@ -23,6 +23,8 @@ function refuse(config: Json, key: string): never {
   throw new InputError(`preprocessor_config.json has ${key} = ${JSON.stringify(config[key])}, which is not supported`);
 }
 
+const typeOf = (config: Json): string => `${config.image_processor_type ?? config.feature_extractor_type}`;
+
 /** Upright, without its alpha channel, and with no colour profile applied, as transformers loads it. */
 async function decode(image: ImageLike): Promise<Raster> {
   const [{ default: sharp }, bytes] = [
@@ -42,8 +44,10 @@ async function decode(image: ImageLike): Promise<Raster> {
 /** The height and the width that the entry `key` asks for. */
 function sizeFor(config: Json, key: string, image: Raster): number[] {
   const given = config[key];
-  // In old configurations a lone number is the shorter side if a crop follows, and else both sides.
-  const lone = key === "size" && config.do_center_crop ? { shortest_edge: given } : { height: given, width: given };
+  // In old configurations a lone number is both sides for some processors, and the shorter side for others.
+  const isSquare = key === "crop_size" || /^(ViT|DeiT|Beit)[IF]/.test(typeOf(config));
+  if (typeof given === "number" && !isSquare && !/^(CLIP|Bit)/.test(typeOf(config))) refuse(config, key);
+  const lone = isSquare ? { height: given, width: given } : { shortest_edge: given };
   const { height, width, shortest_edge, ...others } = (
     typeof given === "number" ? lone : { ...(given as Json) }
   ) as Record<string, number>;
@@ -82,10 +86,17 @@ export async function sequenceOfImage(model: Model, image: ImageLike): Promise<S
   let raster = await decode(image);
   if (config.do_resize !== false) {
     const [height, width] = sizeFor(config, "size", raster);
-    raster = resized(raster, height, width, FILTERS[Number(config.resample ?? BILINEAR)] ?? refuse(config, "resample"));
+    raster = resized(
+      raster,
+      height,
+      width,
+      FILTERS[Number(config.resample ?? (/^ViT[IF]/.test(typeOf(config)) ? BILINEAR : undefined))] ??
+        refuse(config, "resample"),
+    );
   }
   const { data, channels } = raster;
-  const [height, width] = config.do_center_crop ? sizeFor(config, "crop_size", raster) : [raster.height, raster.width];
+  const [height, width] =
+    (config.do_center_crop ?? config.crop_size) ? sizeFor(config, "crop_size", raster) : [raster.height, raster.width];
   const [top, left] = [(raster.height - height) >> 1, (raster.width - width) >> 1];
   if (top < 0 || left < 0) throw new InputError(`the image is smaller than the model's crop of ${width} × ${height}`);
   const levels = tabulate([channels, height, width], (i) => {

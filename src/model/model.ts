@@ -23,6 +23,8 @@ export interface LoadOptions extends FetchOptions {
 
 export interface ModelFiles {
   readonly onnx: OnnxModel;
+  /** Its ONNX files. None, if it was given as bytes. */
+  readonly paths: readonly string[];
   /** Where the tokenizer was looked for. */
   readonly folders: readonly string[];
   readonly config: Json;
@@ -36,15 +38,14 @@ export async function readModel(given: ModelSource, options: LoadOptions = {}): 
   const { tokenizer } = options;
   const source = isRemote(given) ? await fetchModel(given, options) : given;
   let onnx: OnnxModel;
-  let own: string[] = [];
+  let [own, paths]: string[][] = [[], []];
   if (source instanceof Uint8Array || source instanceof ArrayBuffer)
     onnx = await readOnnx(Buffer.from(source as Uint8Array));
   else if (typeof source === "string" || source instanceof URL) {
-    const { paths, folders } = await locateModel(source instanceof URL ? fileURLToPath(source) : source);
+    ({ paths, folders: own } = await locateModel(source instanceof URL ? fileURLToPath(source) : source));
     const parts: OnnxModel[] = [];
     for (const path of paths) parts.push(await readOnnx(await readBytes(path), path));
     onnx = parts.reduce(encoderDecoder);
-    own = folders;
   } else throw new InputError("a model is a path, the bytes of an ONNX file, or the result of loadModel()");
 
   const isFile = tokenizer !== undefined && /\.json$/i.test(tokenizer);
@@ -52,6 +53,7 @@ export async function readModel(given: ModelSource, options: LoadOptions = {}): 
   const template = findFile(folders, "chat_template.jinja");
   return {
     onnx,
+    paths,
     folders,
     config: (await readJson([...own, ...folders], "config.json")) ?? {},
     tokenizerJson: await readJson(folders, isFile ? basename(tokenizer) : "tokenizer.json"),

@@ -15,7 +15,10 @@ const LARGE_TENSOR_BYTES = 1 << 20;
 
 const isStandard = (domain: string | null | undefined): boolean => !domain || domain === "ai.onnx";
 
-function decodeModel(bytes: Uint8Array, name: string): { graph: onnx.IGraphProto; opset: number } {
+export function decodeModel(
+  bytes: Uint8Array,
+  name: string,
+): { model: onnx.ModelProto; graph: onnx.IGraphProto; opset: number } {
   const problem = Buffer.from(bytes.subarray(0, 40)).includes("git-lfs")
     ? `${name} is a Git LFS pointer, not the model itself; run git lfs pull`
     : `${name} is not an ONNX model, or is truncated`;
@@ -27,7 +30,7 @@ function decodeModel(bytes: Uint8Array, name: string): { graph: onnx.IGraphProto
   }
   const opset = model.opsetImport.find(({ domain }) => isStandard(domain));
   if (!model.graph?.output?.length || !opset) throw new InputError(problem);
-  return { graph: model.graph, opset: Number(opset.version) };
+  return { model, graph: model.graph, opset: Number(opset.version) };
 }
 
 function readPort({ name, type }: onnx.IValueInfoProto): Port {
@@ -72,7 +75,7 @@ function readAttribute(
   }
 }
 
-function tensorsIn({ initializer, node }: onnx.IGraphProto): onnx.ITensorProto[] {
+export function tensorsIn({ initializer, node }: onnx.IGraphProto): onnx.ITensorProto[] {
   const attributes = (node ?? []).flatMap(({ attribute }) => attribute ?? []);
   return [...(initializer ?? []), ...attributes.flatMap(({ t, g }) => t ?? tensorsIn(g ?? {}))];
 }

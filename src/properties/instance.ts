@@ -37,6 +37,8 @@ export interface Box {
   readonly upper: Float64Array;
   /** Empty for a domain that makes none. */
   readonly contracts: Contracts;
+  /** Empty unless it is of the backward domain, and the margins are a node's elements. */
+  readonly tape: readonly Parts[];
   /** How long it ran, once it was compiled. */
   readonly seconds: number;
 }
@@ -128,13 +130,13 @@ export class Instance {
   }
 
   /** The radius is an input, so one plan serves a whole search. */
-  private boundPlan({ method, room, target }: Approach): Promise<Plan> {
+  private boundPlan({ method, room, target }: Approach, isBox: boolean): Promise<Plan> {
     const { positions, norm } = this.around;
     const network = this.network.root;
-    return this.plan(`${method.name} ${room} ${norm} ${positions} ${target.key}`, function* (centre) {
+    return this.plan(`${method.name} ${room} ${isBox} ${norm} ${positions} ${target.key}`, function* (centre) {
       const layers: Node[] = attentionsOf(network);
       const [{ root, readouts }, constant] = [target.margins(), constants()];
-      const region = { centre, radius: Tensor.input("radius", []), positions, norm };
+      const region = { centre, radius: Tensor.input("radius", isBox ? centre.shape : []), positions, norm };
       const contracts: Contract[] = [];
       const set = yield* method.bound(root, region, {
         room,
@@ -146,18 +148,29 @@ export class Instance {
         set.read(row, constant(weight)).add(bias ? constant(bias) : 0),
       ) ?? [set.box()];
       const ends = boxes.map((box) => ({ lower: box.lower(), upper: box.upper() }));
-      return Object.fromEntries([...flatten("box", ends), ...flatten("layer", contracts)]);
+      return Object.fromEntries([
+        ...flatten("box", ends),
+        ...flatten("layer", contracts),
+        ...flatten("tape", (!readouts && set.tape) || []),
+      ]);
     });
   }
 
-  async bound(approach: Approach, radius: number, options: RunOptions): Promise<Box> {
-    const inputs = { x: this.around.centre, radius: Float64Array.of(radius) };
-    const [plan, start] = [await this.boundPlan(approach), performance.now()];
+  /** Under ℓ∞, `radius` may have one for each element of the input. */
+  async bound(approach: Approach, radius: number | Float64Array, options: RunOptions): Promise<Box> {
+    const inputs = { x: this.around.centre, radius: typeof radius === "number" ? Float64Array.of(radius) : radius };
+    const [plan, start] = [await this.boundPlan(approach, typeof radius !== "number"), performance.now()];
     const outputs = await this.job.run(plan, inputs, options);
     const seconds = (performance.now() - start) / 1000;
     const [lower, upper] = ["lower", "upper"].map((end) =>
       Float64Array.from(unflatten("box", outputs).flatMap((box) => [...box[end]])),
     );
-    return { lower, upper, contracts: unflatten("layer", outputs) as Contracts, seconds };
+    return {
+      lower,
+      upper,
+      contracts: unflatten("layer", outputs) as Contracts,
+      tape: unflatten("tape", outputs),
+      seconds,
+    };
   }
 }

@@ -44,6 +44,7 @@ export class Ladder {
     // An image is one position, and many tokens.
     this.rungs = ladderFor(
       domain,
+      root,
       Math.max(positions.length, symbols / (attentionsOf(root)[0]?.args.x.width ?? width)),
     );
     this.costs = new Map(this.rungs.map(({ method }) => [method, method.cost(root, symbols)]));
@@ -97,7 +98,7 @@ export class Ladder {
   }
 
   /** A box around the target within `radius`, if the method fits and gives a finite one. */
-  async bound(method: Method, radius: number, options: RunOptions): Promise<Box | undefined> {
+  async bound(method: Method, radius: number | Float64Array, options: RunOptions): Promise<Box | undefined> {
     const { work, widest } = this.cost(method);
     while (this.affords(method)) {
       const room = this.rooms.get(method) ?? MOST_ROOM;

@@ -1,5 +1,6 @@
 // Decides robustness: bounds prove it, and an attack with a replayed witness refutes it.
 
+import { range } from "../../kernels/shape.js";
 import type { DomainName, Method } from "../domains/index.js";
 import type { Model } from "../model/model.js";
 import type { Effort } from "../search/attack.js";
@@ -9,8 +10,9 @@ import { bracket, extrapolate, type Search } from "../search/radius.js";
 import { chooseQuestion } from "./claims/choose.js";
 import { type Claim, smallest, TIE } from "./claims/claim.js";
 import { type Contracts, describeHeads } from "./heads.js";
-import { allFinite, type Instance, NOT_FINITE } from "./instance.js";
+import { allFinite, type Box, type Instance, NOT_FINITE } from "./instance.js";
 import { Ladder } from "./ladder.js";
+import { refine, skeletonFrom } from "./refine.js";
 import { Refuter } from "./refuter.js";
 import { openFindings, subjectOf } from "./subject.js";
 import type { Findings, RobustnessProperty } from "./types.js";
@@ -25,6 +27,9 @@ const [FIRST_RADIUS, SMALLEST_RADIUS, LARGEST_RADIUS] = [0.02, 1e-14, 1e4];
 /** A tighter method starts this far past the last one's radius, and takes about this many bounds. */
 const [NEXT_METHOD, BOUNDS_A_SEARCH] = [1.08, 3];
 
+/** Branching is held to this many rounds, unless it was asked for at one radius. */
+const FEW_ROUNDS = 30;
+
 /** One run. It writes each finding as soon as it holds, so `findings` is a true result whenever the run is stopped. */
 class Decision {
   /** Of the bound that gave the last proof. */
@@ -38,11 +43,32 @@ class Decision {
     private readonly ladder: Ladder,
     private readonly refuter: Refuter,
     private readonly findings: Findings,
+    private readonly mostRounds: number,
   ) {}
 
   private reporter(stage: Progress["stage"], eps: number): (fraction: number) => void {
     const { onProgress } = this.instance.job.options;
     return (fraction) => onProgress({ stage, fraction: Math.min(fraction, 1), eps, radius: this.findings.radius });
+  }
+
+  /** The margins' lower bounds, after branching where the bound allows it. */
+  private async refined(box: Box): Promise<Float64Array> {
+    const { instance, claim, mostRounds } = this;
+    // A margin that is not part of the claim is +∞ in any case.
+    const parts = claim.at(new Float64Array(instance.network.root.rows * instance.network.root.width));
+    const open = range(parts.length).filter((margin) => Number.isFinite(parts[margin]) && !(box.lower[margin] > 0));
+    const skeleton = open.length > 0 && skeletonFrom(instance, box);
+    if (!skeleton) return box.lower;
+    const clauses = open.map((margin) => [margin]);
+    const { isProved, least } = await refine({
+      skeleton,
+      balls: instance.around,
+      clauses,
+      job: instance.job,
+      mostRounds,
+      needsLeast: true,
+    });
+    return isProved ? box.lower.map((lower, margin) => (open.includes(margin) ? least : lower)) : box.lower;
   }
 
   /** A bound that fails is kept too, if it is the best for the radius that was asked. */
@@ -52,7 +78,7 @@ class Decision {
     const options = { onProgress: this.reporter("bound", radius), stopsAtNaN: findings.eps === undefined };
     const box = await this.ladder.bound(method, radius, options);
     if (!box) return false;
-    const lower = this.claim.least(box.lower);
+    const lower = this.claim.least(await this.refined(box));
     const isBest = radius === findings.eps && lower > (findings.margin.lower ?? Number.NEGATIVE_INFINITY);
     if (lower > 0 || isBest) findings.margin = { ...findings.margin, lower };
     if (!(lower > 0)) return false;
@@ -71,7 +97,7 @@ class Decision {
   async decide(eps: number): Promise<void> {
     let isAttacked = false;
     for (const { method } of this.ladder.climb()) {
-      if (!isAttacked && this.ladder.isSlow(method)) {
+      if (!isAttacked && (this.ladder.isSlow(method) || method.domain === "backward")) {
         isAttacked = true;
         if (await this.breaks(eps, QUICK)) break;
       }
@@ -178,7 +204,14 @@ export async function decideRobustness(
     });
     return;
   }
-  const decision = new Decision(instance, claim, ladder, refuter, findings);
+  const decision = new Decision(
+    instance,
+    claim,
+    ladder,
+    refuter,
+    findings,
+    domain === "backward" && eps !== undefined ? Number.POSITIVE_INFINITY : FEW_ROUNDS,
+  );
   await (eps === undefined ? decision.search() : decision.decide(eps));
   if (findings.verdict === "unknown" && smallest(margins) <= TIE * lengthOf(nominal, "inf")) {
     Object.assign(findings, { reason: "numeric", detail: "the unperturbed input is within rounding of a tie" });

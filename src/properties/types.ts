@@ -7,6 +7,7 @@ import type { ImageLike } from "../model/image.js";
 import type { TensorLike } from "../model/tensor.js";
 import type { EditsProperty, EditsResult } from "./edits/types.js";
 import type { SafetyProperty, SafetyResult } from "./safety/types.js";
+import type { VnnlibProperty, VnnlibResult } from "./vnnlib/types.js";
 
 /** An input, and a ball of its own around each named position. */
 export interface Perturbation {
@@ -66,7 +67,7 @@ export interface BoundsProperty extends Perturbation {
   readonly eps: number;
 }
 
-export type Property = RobustnessProperty | BoundsProperty | EditsProperty | SafetyProperty;
+export type Property = RobustnessProperty | BoundsProperty | EditsProperty | SafetyProperty | VnnlibProperty;
 
 export type Verdict = "certified" | "falsified" | "unknown";
 
@@ -177,6 +178,7 @@ export type SingleResultOf<P extends Property> = {
   bounds: BoundsResult;
   edits: EditsResult;
   safety: SafetyResult;
+  vnnlib: VnnlibResult;
 }[P["kind"]];
 
 /** A result while it is being filled in. */

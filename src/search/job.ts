@@ -7,7 +7,7 @@ import { finishWithPauses, type Task } from "../../kernels/task.js";
 import type { Tensor, Values } from "../../kernels/tensor.js";
 
 export interface Progress {
-  readonly stage: "download" | "prepare" | "bound" | "attack" | "enumerate" | "expand" | "sample";
+  readonly stage: "download" | "prepare" | "bound" | "attack" | "branch" | "enumerate" | "expand" | "sample";
   /** The share of this file, bound or attack that is done, from 0 to 1. */
   readonly fraction: number;
   /** The radius being tried. */

@@ -48,12 +48,16 @@ export function isCellwise({ definition }: Tokenizer): boolean {
   );
 }
 
-/** The same as `tokenizer.bare`. It remembers every cell, so it serves the variants of one text. */
+/** In a script without spaces every variant is a new cell. */
+const MOST_CELLS = 2 ** 16;
+
+/** The same as `tokenizer.bare`, for the variants of one text. */
 export function quickTokens(tokenizer: Tokenizer): (text: string) => number[] {
   if (!isCellwise(tokenizer)) return (text) => tokenizer.bare(text);
   const known = new Map<string, number[]>();
   return (text) => {
     const ids: number[] = [];
+    if (known.size > MOST_CELLS) known.clear();
     for (const cell of text.split(/(?<=\S)(?= )/)) {
       if (!known.has(cell)) known.set(cell, tokenizer.bare(cell));
       ids.push(...(known.get(cell) as number[]));

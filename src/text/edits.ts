@@ -86,11 +86,15 @@ function typosOf(word: string): string[] {
 
 function replacementsOf(word: string, index: number, sets: EditSets): string[] {
   const lower = word.toLowerCase();
+  const [synonyms, variants] = [
+    sets.synonyms.flatMap((find) => find(word, index)),
+    sets.variants?.(word, index) ?? [],
+  ].map((list) => list.map((own) => own.trim()));
+  if ([...synonyms, ...variants].includes(""))
+    throw new InputError(`a substitute for ${JSON.stringify(word)} is empty, and words cannot be deleted`);
   return [
-    ...sets.synonyms
-      .flatMap((find) => find(word, index))
-      .flatMap((own) => (own.trim().toLowerCase() === lower ? [] : inCaseOf(word, own.trim()))),
-    ...(sets.variants?.(word, index) ?? []).map((own) => own.trim()),
+    ...synonyms.flatMap((own) => (own.toLowerCase() === lower ? [] : inCaseOf(word, own))),
+    ...variants,
     ...(sets.typos ? typosOf(word) : []),
     ...(sets.case ? [lower, word.toUpperCase(), capitalised(lower)] : []),
   ].filter(Boolean);
@@ -117,16 +121,14 @@ export function sitesOf(text: string, sets: EditSets): Site[] {
 
 /** A table from words to lists. With `isExact`, a key's letter case counts. `name` is for messages. */
 export function fromTable(table: Readonly<Record<string, unknown>>, name: string, isExact = false): Substitutes {
+  const keyOf = (word: string): string => (isExact ? word : word.toLowerCase()).trim().replaceAll("’", "'");
+  const lists = new Map<string, unknown[]>();
+  for (const [word, list] of Object.entries(table))
+    lists.set(keyOf(word), (lists.get(keyOf(word)) ?? []).concat(list ?? []));
   return (word) => {
-    const plain = word.replaceAll("’", "'");
-    const keys = isExact
-      ? [word]
-      : [word, plain].flatMap((own) => [own, own.toLowerCase(), capitalised(own.toLowerCase()), own.toUpperCase()]);
-    return [...new Set(keys)].flatMap((key) => {
-      const list = Object.hasOwn(table, key) ? [table[key] ?? []].flat() : [];
-      if (list.every((own) => typeof own === "string")) return list;
-      throw new InputError(`${name} must list strings for ${JSON.stringify(key)}`);
-    });
+    const list = lists.get(keyOf(word)) ?? [];
+    if (list.every((own) => typeof own === "string")) return list;
+    throw new InputError(`${name} must list strings for ${JSON.stringify(word)}`);
   };
 }
 

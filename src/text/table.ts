@@ -17,6 +17,7 @@ const NAMES = {
     "sentence",
     "prompt",
     "sentence1",
+    "question1",
     "premise",
     "question",
     "commenttext",
@@ -27,8 +28,8 @@ const NAMES = {
     "message",
     "tweet",
   ],
-  pair: ["pair", "textpair", "sentence2", "hypothesis"],
-  label: ["label", "labels", "class", "target", "sentiment", "goldlabel", "category"],
+  pair: ["pair", "textpair", "sentence2", "question2", "hypothesis"],
+  label: ["label", "labels", "class", "target", "sentiment", "goldlabel", "category", "polarity", "intent"],
 };
 
 /** A header is looked for in this many rows, since titles may stand above it. */
@@ -36,10 +37,16 @@ const MOST_TITLES = 10;
 
 type Columns = Record<keyof typeof NAMES, number>;
 
+/** A question goes with its passage. Labels under another name are the one other column that is not a row's number. */
 function columnsOf(header: readonly string[]): Columns {
   const cells = header.map((cell) => cell.toLowerCase().replace(/[\s_-]/g, ""));
   const find = (names: string[]): number => names.map((name) => cells.indexOf(name)).find((at) => at >= 0) ?? -1;
-  return { text: find(NAMES.text), pair: find(NAMES.pair), label: find(NAMES.label) };
+  const passage = cells.includes("question") ? find(["sentence", "passage", "context"]) : -1;
+  const [text, pair] = passage >= 0 ? [cells.indexOf("question"), passage] : [find(NAMES.text), find(NAMES.pair)];
+  const others = [...cells.keys()].filter(
+    (at) => at !== text && at !== pair && !/^(|.*id|idx|index|no|row|#|unnamed:0)$/.test(cells[at]),
+  );
+  return { text, pair, label: others.length === 1 ? others[0] : find(NAMES.label) };
 }
 
 function rowOf(line: number, cells: readonly unknown[], columns: Columns): Row {
@@ -71,34 +78,58 @@ interface Cells {
   readonly problem?: string;
 }
 
+/** A row whose quotes are wrong ends with its own line, so that it takes no others with it. */
 function split(source: string, delimiter: string, quoteChar = '"'): Cells[] {
   const rows: Cells[] = [];
-  let line = 1;
-  Papa.parse<string[]>(source, {
-    delimiter,
-    quoteChar,
-    newline: "\n",
-    step({ data, errors }) {
+  for (let [rest, line] = [source, 1]; rest; ) {
+    let [start, next] = [0, ""];
+    const step = ({ data, errors: [error], meta }: Papa.ParseStepResult<string[]>, parser: Papa.Parser): void => {
       if (data.some((cell) => cell.trim()))
-        rows.push({ line, cells: data.map((cell) => cell.trim()), problem: errors[0]?.message });
-      line += data.join("").split("\n").length;
-    },
-  });
-  // Most tab-separated data has no quoting, and its quotes are text.
-  return delimiter === "\t" && quoteChar === '"' && rows.some(({ problem }) => problem)
-    ? split(source, delimiter, "\0")
-    : rows;
+        rows.push({ line, cells: data.map((cell) => cell.trim()), problem: error?.message });
+      line += error ? 1 : data.join("").split("\n").length;
+      if (error) next = rest.slice(rest.indexOf("\n", start) + 1 || rest.length);
+      if (error) parser.abort();
+      start = meta.cursor;
+    };
+    Papa.parse<string[]>(rest, { delimiter, quoteChar, newline: "\n", step });
+    rest = next;
+    // Most tab-separated data has no quoting, and its quotes are text.
+    const isSpoilt = ({ problem, cells }: Cells): boolean =>
+      problem !== undefined || cells.some((cell) => cell.includes("\t"));
+    if (delimiter === "\t" && quoteChar === '"' && rows.some(isSpoilt)) return split(source, delimiter, "\0");
+  }
+  return rows;
 }
 
-const widthOf = (cells: readonly string[]): number => cells.findLastIndex(Boolean) + 1;
+const widthOf = ({ cells }: Cells): number => cells.findLastIndex(Boolean) + 1;
 
-/** Without a header there is one column of texts, or two, of which the labels are the one with few values. */
+const median = (values: number[]): number => values.sort((a, b) => a - b)[values.length >> 1];
+
+/** It names the texts' column, is as wide as most rows, has only titles above it, and does not look like data. */
+function headerOf(rows: readonly Cells[]): number {
+  const width = median(rows.map(widthOf));
+  return rows.slice(0, MOST_TITLES).findIndex((row, i) => {
+    const { text } = columnsOf(row.cells);
+    const isNames =
+      text >= 0 &&
+      row.cells.every((cell) => cell.split(" ").length <= 3) &&
+      !rows.some((other) => other !== row && other.cells[text] === row.cells[text]);
+    const isTitle =
+      widthOf(row) === 1 &&
+      rows.slice(i + 1, MOST_TITLES).some((other) => widthOf(other) > 1 && columnsOf(other.cells).text >= 0);
+    return isNames && !isTitle && rows.slice(0, i).every((title) => width === 1 || widthOf(title) < widthOf(row));
+  });
+}
+
+/** Without a header there is one column of texts, or two, of which the labels are numbers or the few words that repeat. */
 function guessColumns(rows: readonly Cells[], name: string): Columns {
-  const widths = rows.map(({ cells }) => widthOf(cells)).sort((a, b) => a - b);
-  const width = widths[widths.length >> 1];
+  const width = median(rows.map(widthOf));
   if (width === 1) return { text: 0, pair: -1, label: -1 };
-  const isLabel = (at: number): boolean =>
-    rows.filter(({ cells }) => /^\S{1,24}$/.test(cells[at] ?? "")).length >= 0.8 * rows.length;
+  const isLabel = (at: number): boolean => {
+    const words = rows.map(({ cells }) => cells[at] ?? "").filter((cell) => /^\S{1,24}$/.test(cell));
+    const isFew = words.every((word) => /^(-?[\d.,]+$|pos|neg)/i.test(word)) || 2 * new Set(words).size <= words.length;
+    return isFew && words.length >= 0.8 * rows.length;
+  };
   if (width !== 2 || isLabel(0) === isLabel(1))
     throw new InputError(
       `${name} has no header, and it is not clear which column holds the texts; name that column "text"`,
@@ -106,33 +137,35 @@ function guessColumns(rows: readonly Cells[], name: string): Columns {
   return isLabel(0) ? { text: 1, pair: -1, label: 0 } : { text: 0, pair: -1, label: 1 };
 }
 
-/** The separator is the one that gives a header, or else a tab if there is one, or else the commoner of the others. */
+/** The separator is the one that gives the widest header, or else the most rows of two fields. */
 function fromTable(source: string, name: string): Row[] {
-  const tables = ["\t", ",", ";", "|"].map((delimiter) => {
-    const rows = split(source, delimiter);
-    const header = rows.slice(0, MOST_TITLES).findIndex(({ cells }) => columnsOf(cells).text >= 0);
-    const regular = rows.filter(({ cells }) => widthOf(cells) === 2).length;
-    return { rows, header, rank: header >= 0 ? rows.length * rows[header].cells.length + 1e9 : regular };
-  });
-  const { rows, header } = tables.reduce((a, b) =>
-    (b.header >= 0 || a.header < 0) &&
-    b.rank > a.rank &&
-    (b.header < 0 || widthOf(b.rows[b.header].cells) > 1 || a.header < 0)
-      ? b
-      : a,
-  );
+  const tables = ["\t", ",", ";", "|"]
+    .filter((delimiter) => delimiter === "," || source.includes(delimiter))
+    .map((delimiter) => {
+      const rows = split(source, delimiter);
+      const header = headerOf(rows);
+      const pairs = rows.filter((row) => widthOf(row) === 2).length;
+      return {
+        rows,
+        header,
+        rank: header >= 0 ? rows[header].cells.length + Number(delimiter === ",") / 2 : pairs / (rows.length + 1),
+      };
+    });
+  const { rows, header } = tables.reduce((a, b) => (b.rank > a.rank ? b : a));
   const body = rows.slice(header + 1);
   if (body.length === 0) return [];
   const columns = header >= 0 ? columnsOf(rows[header].cells) : guessColumns(body, name);
   const width = header >= 0 ? rows[header].cells.length : Math.max(columns.text, columns.label) + 1;
-  return body.map(({ line, cells, problem }) => {
+  // Separators may trail every row, but one more than the others have is a text that was cut.
+  const padded = Math.max(width, median(body.map(({ cells }) => cells.length)));
+  return body.map((row) => {
+    const { line, cells, problem } = row;
     if (problem) return { line, problem: problem.toLowerCase() };
-    return widthOf(cells) > width
-      ? {
-          line,
-          problem: `it has ${widthOf(cells)} fields, and not ${width}; put quotes around a text that holds the separator`,
-        }
-      : rowOf(line, cells, columns);
+    if (widthOf(row) <= width && cells.length <= padded) return rowOf(line, cells, columns);
+    return {
+      line,
+      problem: `it has ${cells.length} fields, and not ${width}; put quotes around a text that holds the separator`,
+    };
   });
 }
 
@@ -157,4 +190,14 @@ export function readRows(source: string, name: string): Row[] {
       : fromLines(source, (line, text) => ({ line, text }));
   if (rows.length === 0) throw new InputError(`${name} holds no texts`);
   return rows;
+}
+
+/** The rows of a table from the first that `starts` on, with whichever separator gives one. */
+export function readCells(source: string, starts: (cells: readonly string[]) => boolean): Cells[] {
+  for (const delimiter of ["\t", ";", ",", "|"]) {
+    const rows = split(source.replace(/\r\n?/g, "\n"), delimiter);
+    const first = rows.findIndex(({ cells }) => starts(cells));
+    if (first >= 0) return rows.slice(first);
+  }
+  return [];
 }

@@ -119,7 +119,7 @@ describe("edits of prose", () => {
     expect(
       single(
         "Great film, REALLY!",
-        synonyms({ great: ["fine", "Great"], film: "movie", movie: ["show"], Really: ["truly"] }),
+        synonyms({ great: ["fine", "Great"], film: "movie", movie: ["show"], reALly: ["truly"] }),
       ),
     ).toEqual(["Fine film, REALLY!", "Great movie, REALLY!", "Great film, TRULY!"]);
     expect(
@@ -203,6 +203,11 @@ describe("on the embedded model", async () => {
     expect(witness.edits).toEqual([{ start: 2, from: "good", to: expect.stringMatching(/^(not good|Bad)$/) }]);
   });
 
+  it("finds a flip beside a variant that is too long", async () => {
+    const result = await ask({ text: "a good film", synonyms: { a: ["a ".repeat(999)], good: ["bad"] } });
+    expect(result.witness.text).toBe("a bad film");
+  });
+
   it("reports the most edits proved when time runs out", async () => {
     const result = await ask(
       { neighbours: 1, typos: true, maxEdits: 9, text: `${EXAMPLE.text} `.repeat(3), range: [-99, 99], label: 0 },
@@ -216,6 +221,7 @@ describe("on the embedded model", async () => {
     [{}, /at least one set/],
     [{ typos: true, maxEdits: 1.5 }, /maxEdits/],
     [{ synonyms: { film: [1] } }, /must list strings for "film"/],
+    [{ synonyms: { film: [""] } }, /cannot be deleted/],
     [{ synonyms: new Map() }, /plain object/],
     [{ synonyms: { film: ["a ".repeat(999)] } }, /the variant .* too long/],
   ])("refuses %j", async (property, message) => {

@@ -21,7 +21,7 @@ let count = 0;
 function mirror(config, height, width) {
   const w = new Writer();
   const bytes = w.finish(w.reshape(w.input("pixel_values", [1, 3, height, width]), [1, -1]));
-  const plain = { do_resize: false, do_rescale: false, do_normalize: false };
+  const plain = { resample: 2, do_resize: false, do_rescale: false, do_normalize: false };
   return saved(join(folder, `${count++}`), {
     "model.onnx": bytes,
     "preprocessor_config.json": { ...plain, ...config },

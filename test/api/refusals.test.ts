@@ -191,9 +191,9 @@ describe("a graph", () => {
     expect(await inspect(model).then(({ problems }) => problems[0], String)).toMatch(pattern);
   });
 
-  it.each([8, 22])("of opset %i", (opset) => {
+  it.each([6, 22])("of opset %i", (opset) => {
     const w = new Writer({ opset });
-    return expectRefusal(loadModel(w.finish(w.op("Relu", [w.input("x", [1, 2])]))), /opset from 9 to 21/);
+    return expectRefusal(loadModel(w.finish(w.op("Relu", [w.input("x", [1, 2])]))), /opset from 7 to 21/);
   });
 
   it("that reads word embeddings a second time", () => {

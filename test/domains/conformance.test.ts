@@ -61,7 +61,7 @@ describe.each(Object.keys(DOMAINS))("%s", (domain) => {
   );
 });
 
-describe.each(["zonotope", "products", "joint"])("%s in chunks of one row", (method) => {
+describe.each(["zonotope", "products", "joint", "backward"])("%s in chunks of one row", (method) => {
   it.each(Object.keys(ZOO))("gives the same bounds: %s", async (name) => {
     const { root, x, centre } = await graphOf(transformer(ZOO[name]).bytes);
     const region = { centre: x, radius: Tensor.of(0.001), positions: [0, 1], norm: 2 };

@@ -175,6 +175,23 @@ const CASES = {
       },
     ]),
   ),
+  ...Object.fromEntries(
+    [
+      ["MaxPool", { kernel_shape: [2, 3], pads: [1, 0, 1, 2], strides: [2, 1] }],
+      ["MaxPool", { kernel_shape: [2, 2], pads: [0, 1, 0, 1], dilations: [1, 2] }],
+      ["AveragePool", { kernel_shape: [2, 3], pads: [1, 0, 1, 2] }],
+      ["AveragePool", { kernel_shape: [2, 2], auto_pad: "SAME_UPPER", count_include_pad: 1 }],
+      ["GlobalAveragePool", {}],
+      ["GlobalMaxPool", {}],
+    ].map(([op, attributes], i) => [`${op} ${i}`, (w, x) => w.op(op, [w.reshape(x, [1, 2, 3, 4])], attributes)]),
+  ),
+  Pad: (w, x) => w.op("Pad", [x, w.ints([0, 1, 2, 1, 0, 1]), w.scalar(-2)]),
+  "a scale between two transposes": (w, x) =>
+    w.op("Transpose", [w.op("Mul", [w.op("Transpose", [w.op("Relu", [x])]), w.noise([4, 1, 1])])]),
+  "opset 7": [
+    7,
+    (w, x) => w.op("Gemm", [w.op("Flatten", [w.op("Sub", [x, w.noise([4])])]), w.noise([12, 2]), w.noise([2])]),
+  ],
   Constant: beside((w) => w.op("Constant", [], { value_ints: [1, 2, 3, 4] })),
   CumSum: beside((w) => w.op("CumSum", [steps(w), w.ints([0], [])])),
   ArgMax: beside((w) => w.op("ArgMax", [w.tensor([1, 5, 2, 2, 1, 0, 3, 2], [2, 4])], { select_last_index: 1 })),

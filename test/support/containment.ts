@@ -10,7 +10,9 @@ import { Tensor } from "../../kernels/tensor.js";
 import { Approx } from "../../src/domains/approx.js";
 import { propagateIntervals } from "../../src/domains/interval.js";
 import { Ellipsoid } from "../../src/domains/zonotope/ellipsoid.js";
+import { Symbols } from "../../src/domains/zonotope/generators.js";
 import { propagateZonotopes } from "../../src/domains/zonotope/index.js";
+import { Ledger } from "../../src/domains/zonotope/ledger.js";
 import { Deviation, Zonotope } from "../../src/domains/zonotope/zonotope.js";
 import { evaluate } from "../../src/graph/evaluate.js";
 import { furthest, rowOf } from "../../src/search/balls.js";
@@ -33,6 +35,33 @@ const zonotopes = (settings) => ({
   },
 });
 
+/** The symbols that rules make are not known at a point, so they are folded into the ellipsoid. */
+function withLedger({ describe, halve }) {
+  let inputs;
+  const folded = ({ centre, deviation }) => {
+    const { symbols, vectors } = deviation.generators ?? {};
+    if (!(symbols?.count > inputs.count)) return { centre, deviation };
+    const part = (from, to) =>
+      Approx.of(vectors.value.permute([1, 0, 2]).rows(range(to).slice(from)).permute([1, 0, 2]));
+    const fresh = Symbols.boxes(symbols.count - inputs.count).enclose(part(inputs.count, symbols.count));
+    return {
+      centre,
+      deviation: deviation
+        .withoutGenerators()
+        .plus(Deviation.fresh(fresh))
+        .plus(Deviation.linear(inputs, part(0, inputs.count))),
+    };
+  };
+  return {
+    propagate(root, region, after, room) {
+      inputs = Symbols.of(region);
+      return propagateZonotopes(root, region, { isExact: true, degree: 1, ledger: new Ledger(inputs), room, after });
+    },
+    describe: (set) => describe(folded(set)),
+    halve: (set) => halve(folded(set)),
+  };
+}
+
 export const DOMAINS = {
   interval: {
     propagate: propagateIntervals,
@@ -43,6 +72,7 @@ export const DOMAINS = {
   "zonotope with products": zonotopes({ degree: 2 }),
   "zonotope without generators": zonotopes({ isExact: false }),
   joint: zonotopes({ isJoint: true, degree: 3 }),
+  backward: withLedger(zonotopes()),
 };
 
 /** Q⁻¹r, by Gaussian elimination, which needs no pivoting for a positive definite Q. */

@@ -142,9 +142,22 @@ describe("a file of texts", () => {
     ["a.txt", '1\tgood, very\n0\t"bad" film\n'],
     ["a.csv", '"good, very",1\n"""bad"" film",0'],
     ["a.jsonl", '{"text":"good, very","label":1}\n\n{"Label":"0","Text":"\\"bad\\" film"}'],
+    ["a.csv", 'Review\ntext,polarity\n"good, very",1\n"""bad"" film",0\n'],
     ["a.json", JSON.stringify(rows)],
   ])("is read: %s, case %#", (name, source) => {
     expect(readRows(source, name)).toMatchObject(rows);
+  });
+
+  it("loses no row to a stray quote, and no text to a separator or to a false header", () => {
+    const texts = (source, name) => readRows(source, name).map(({ text, line }) => text ?? line);
+    expect(texts('text,label\nfine,1\n"open,0\nnext,0\n"a, b",1\n', "a.csv")).toEqual(["fine", 3, "next", "a, b"]);
+    expect(texts('"a film\t1\nawful\t0\nit is 12"\t0\n', "a.tsv")).toEqual(['"a film', "awful", 'it is 12"']);
+    expect(texts("label,text,notes\n1,good, then bad,\n1,fine,\n0,poor,\n", "a.csv")).toEqual([2, "fine", "poor"]);
+    expect(texts("hello\tquestion\nwhat now\tquestion\n", "a.tsv")).toEqual(["hello", "what now"]);
+    expect(readRows("index\tquestion\tsentence\tlabel\n0\twho?\tshe did\t1", "a.tsv")).toMatchObject([
+      { text: "who?", pair: "she did", label: "1" },
+    ]);
+    expect(() => texts("Once upon a time, there\nIn the end, we\n", "a.csv")).toThrow(/not clear which column/);
   });
 
   it("has its bad rows reported by line", () => {

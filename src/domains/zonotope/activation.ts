@@ -12,6 +12,7 @@ import { type Expansion, expand } from "../taylor.js";
 import { chunksOf, joined } from "./chunks.js";
 import type { Context } from "./context.js";
 import { Ellipsoid, mergeFactors, mixFactors, topEigenvalue } from "./ellipsoid.js";
+import { affineOf } from "./ledger.js";
 import { RowMap } from "./map.js";
 import { Deviation, Zonotope } from "./zonotope.js";
 
@@ -125,7 +126,7 @@ export function activationRule(
   x: Zonotope,
   context: Context,
 ): Zonotope {
-  const { constant, degree, isJoint, room } = context;
+  const { constant, degree, isJoint, room, ledger } = context;
   const [up, gate, down] = [args.up, args.gate, args.down].map((weight) => weight && constant(weight));
   const chunks = chunksOf(rows, args.x.width * (args.up ?? args.x).width, room);
   const parts = chunks.map((list) => x.deviation.alone(list));
@@ -139,6 +140,13 @@ export function activationRule(
   const { value, bend, twist, gap, branches } = gate
     ? gated(plain, radius, gate, centreOf(args.gate, args.gateBias), radiusOf(gate))
     : plain;
+
+  const hasSymbols = ledger && curve === "relu" && !gate;
+  if (hasSymbols) {
+    const [z, first] = [centreOf(args.up, args.bias), Tensor.of(ledger.count)];
+    const [affine, span] = [affineOf(z, x.deviation.alone(range(rows)), up?.arrange("df->zdf")), z.widen(radius)];
+    ledger.kinks.push({ ...affine, lower: span.lower(), upper: span.upper(), slope: slope.value, gap, first });
+  }
 
   const { errors, jacobian } = joined(
     chunks.map((list, i) => {
@@ -156,7 +164,9 @@ export function activationRule(
   const second = bend
     ? [powers(Ellipsoid.settled(x.deviation.enclosure(isJoint)), higher, radius, [up, down], room)]
     : [];
-  const fresh = Deviation.fresh(Ellipsoid.sum([new Ellipsoid(errors), ...second]));
+  const fresh = hasSymbols
+    ? ledger.open(sandwich(undefined, Approx.of(gap), down))
+    : Deviation.fresh(Ellipsoid.sum([new Ellipsoid(errors), ...second]));
   const linear = x.deviation.through(jacobian ? RowMap.dense(jacobian) : RowMap.diagonal(slope), width);
   return Zonotope.of(project(INTERVALS, constant, value, args.down), linear.plus(fresh));
 }

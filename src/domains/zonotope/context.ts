@@ -3,6 +3,7 @@
 import type { Node } from "../../graph/ir.js";
 import type { Approx } from "../approx.js";
 import type { Degree } from "../taylor.js";
+import type { Ledger } from "./ledger.js";
 
 export interface Settings {
   /** Whether the input's balls get exact generators. */
@@ -15,5 +16,7 @@ export interface Settings {
 }
 
 export interface Context extends Settings {
+  /** If given, errors that are boxes get symbols of their own. */
+  readonly ledger?: Ledger;
   readonly constant: (node: Node) => Approx;
 }

@@ -56,4 +56,13 @@ export function costOf(root: Node, symbols: number, settings: Omit<Settings, "ro
     );
 }
 
+/** How many symbols a ledger would add. */
+export function freshSymbols(root: Node): number {
+  const countOf = (node: Node): number => {
+    if (node.op === "attention") return node.rows * node.heads * (node.args.memory ?? node.args.x).rows;
+    return node.op === "activation" && node.curve === "relu" ? node.rows * (node.args.up ?? node.args.x).width : 0;
+  };
+  return nodesOf(root).reduce((sum, node) => sum + (node.varies ? countOf(node) : 0), 0);
+}
+
 export const NO_COST: Cost = { work: 0, values: 0, widest: 0 };

@@ -13,6 +13,7 @@ import { attentionRule } from "./attention/index.js";
 import type { Settings } from "./context.js";
 import { Symbols } from "./generators.js";
 import { inputRule } from "./input.js";
+import type { Ledger } from "./ledger.js";
 import { matmulRule, productRule, takeRule } from "./linear.js";
 import { RowMap } from "./map.js";
 import { normRule } from "./norm.js";
@@ -35,13 +36,14 @@ function settled(node: Node, scope: Scope<Zonotope>): Zonotope {
 }
 
 export interface Options extends Settings, Pick<WalkOptions<Zonotope>, "after"> {
+  readonly ledger?: Ledger;
   readonly onContract?: (layer: Node, contract: Contract) => void;
 }
 
 function rules(region: Region, { onContract, ...settings }: Options): Rules<Zonotope> {
   const constant = constants();
   const context = { ...settings, constant };
-  const symbols = settings.isExact ? new Symbols(region) : undefined;
+  const symbols = settings.isExact ? Symbols.of(region) : undefined;
   const linear = (x: Zonotope, weight: Approx): Zonotope =>
     Zonotope.of(
       INTERVALS.einsum("id,df->if", Approx.of(x.centre), weight),

@@ -38,15 +38,20 @@ export function inputRule(node: Node<"input" | "take">, region: Region, symbols?
     const rank = at < 0 ? undefined : ranks.get(Math.floor(at / from));
     return rank === undefined ? -1 : rank * from + (at % from);
   });
-  const centre = Approx.of(node.op === "take" ? take(node, region.centre, { lift: Tensor.of }) : region.centre);
+  const moved = (x: Tensor): Tensor =>
+    node.op === "take" && x.shape.length > 0 ? take(node, x, { lift: Tensor.of }) : x;
+  const [centre, radius] = [Approx.of(moved(region.centre)), moved(region.radius)];
   if (symbols) {
     const numbers = Tensor.data(Float64Array.from(range(symbols.count)), [symbols.count, 1]);
     const isHeld = Tensor.data(held, [rows, 1, width]).sub(numbers).abs().step().neg().add(1);
-    return Zonotope.of(centre, Deviation.linear(symbols, Approx.of(isHeld.mul(region.radius))));
+    return Zonotope.of(
+      centre,
+      Deviation.linear(symbols, Approx.of(isHeld.mul(radius.expand([rows, width]).reshape([rows, 1, width])))),
+    );
   }
   const reach = range(rows).map((row) => squaredReach(held.subarray(row * width, (row + 1) * width), region));
   const factors = held.map((symbol, i) => (symbol < 0 ? 0 : reach[Math.floor(i / width)]));
-  const entries = Approx.of(region.radius)
+  const entries = Approx.of(radius)
     .apply("square")
     .mul(Tensor.data(factors, [rows, width]));
   return Zonotope.of(centre, Deviation.fresh(Ellipsoid.diagonal(entries.upper())));

@@ -4,9 +4,10 @@
 // P′ⱼ = Pⱼ·exp(uⱼ)/Z. With exp(u) = 1 + u + φ, Z = 1 + Σ Pⱼφⱼ ≥ 1, and 0 ≤ φⱼ ≤ exp(rⱼ) − 1 − rⱼ for |uⱼ| ≤ rⱼ. For
 // vectors cⱼ with Σ Pⱼcⱼ = 0,
 //
-//   Σ P′ⱼcⱼ = Σ Pⱼcⱼ·(uⱼ + φⱼ/Z − uⱼ·(1 − 1/Z)),
+//   Σ P′ⱼcⱼ = Σ Pⱼcⱼ·(m·uⱼ + φⱼ/Z + uⱼ·(1/Z − m)),
 //
-// whose first term is linear. The other two are a shift and a box in the coefficients of the cⱼ.
+// where m is the middle of the range of 1/Z. The first term is linear, and the other two are a shift and a box in the
+// coefficients of the cⱼ.
 
 import { Tensor } from "../../../kernels/tensor.js";
 import { masked, maskPart } from "../../graph/evaluate.js";
@@ -18,11 +19,19 @@ import { RowMap } from "./map.js";
 import { Deviation, Zonotope } from "./zonotope.js";
 
 export interface SoftmaxRemainder {
+  /** m. */
+  readonly middle: Tensor;
   /** Beyond its linear term, the coefficient of cⱼ is within `spread` of `shift`. */
   readonly shift: Approx;
   readonly spread: Approx;
   /** An upper bound on |P′ⱼ − Pⱼ|. */
   readonly change: Tensor;
+}
+
+/** 1/Z is within `half` of `middle`, if it is at least `least`. */
+export function scaleOf(least: Approx): { middle: Tensor; half: Tensor } {
+  const middle = least.value.add(1).mul(0.5);
+  return { middle, half: Approx.of(1).sub(middle).upper().max(least.neg().add(middle).upper()) };
 }
 
 /** `radius` bounds the centred scores. Keys run along the last axis. */
@@ -35,7 +44,8 @@ export function softmaxRemainder(weights: Approx, radius: Tensor): SoftmaxRemain
   const shift = most.div(most.add(1)).mul(0.5);
   const fall = least.div(growth).neg().add(1);
   const change = weights.mul(growth.sub(1).upper().max(fall.upper())).magnitude().min(1);
-  return { shift, spread: shift.add(weights.mul(radius).mul(least.neg().add(1))), change };
+  const { middle, half } = scaleOf(least);
+  return { middle, shift, spread: shift.add(weights.mul(radius).mul(half)), change };
 }
 
 /** Contains Σⱼ tⱼcⱼ for |t| ≤ reach [p, q, j], and vectors c [p, q, j, k]. */
@@ -56,10 +66,10 @@ export function softmaxRule(
     ? x.deviation.through(RowMap.diagonal(maskPart(constant(args.scale), [rows, width])))
     : x.deviation;
   const vectors = Approx.of(Tensor.eye(width)).sub(weights.arrange("ia->iza"));
-  const { shift, spread } = softmaxRemainder(weights, scores.extents(vectors.arrange("ija->iaj")));
+  const { middle, shift, spread } = softmaxRemainder(weights, scores.extents(vectors.arrange("ija->iaj")));
 
   const span = spanOf(spread.magnitude().reshape([1, rows, width]), vectors.arrange("ija->zija")).mergeRows();
-  const jacobian = RowMap.dense(vectors.mul(weights.arrange("ij->ijz")));
+  const jacobian = RowMap.dense(vectors.mul(weights.mul(middle).arrange("ij->ijz")));
   const centre = weights.add(Approx.einsum("ij,ija->ia", shift, vectors));
   return Zonotope.of(centre, scores.through(jacobian).plus(Deviation.fresh(new Ellipsoid(span))));
 }

@@ -81,14 +81,27 @@ export class Deviation {
   plus(other: Deviation | undefined): Deviation {
     if (!other) return this;
     const terms = collect([...this.terms, ...other.terms], this.shape[1]);
-    const theirs = other.generators;
-    const both = theirs && this.mapGenerators((vectors) => vectors.add(theirs.vectors));
+    const [own, theirs] = [
+      this.withSymbols(other.generators?.symbols),
+      other.withSymbols(this.generators?.symbols).generators,
+    ];
+    const both = theirs && own.mapGenerators((vectors) => vectors.add(theirs.vectors));
     return new Deviation(
       this.shape,
       both?.generators ?? this.generators ?? theirs,
       terms,
       sumOf(this.slack, other.slack, both?.slack),
     );
+  }
+
+  /** With zeros for the symbols that were made after it. */
+  withSymbols(symbols: Symbols | undefined): Deviation {
+    const own = this.generators;
+    if (!own || !symbols || symbols.count <= own.symbols.count) return this;
+    const zeros = Tensor.of(0).expand([symbols.count - own.symbols.count, ...this.shape]);
+    const padded = Tensor.join([own.vectors.value.permute([1, 0, 2]), zeros]).permute([1, 0, 2]);
+    const vectors = Approx.sized(padded, [-1, -2], own.vectors.norm(-1, -2));
+    return new Deviation(this.shape, { symbols, vectors }, this.terms, this.slack);
   }
 
   /** `width` is that of the result. */
@@ -144,15 +157,19 @@ export class Deviation {
     return this.collapsed(this.remainder()).rows(list);
   }
 
-  /** The largest value of each coordinate, [rows, width]; or of x · directions, for directions [rows or 1, width, f]. */
-  extents(directions?: Approx): Tensor {
-    const { generators } = this;
-    const remainder = this.remainder();
-    if (!directions)
-      return sumOf(generators?.symbols.support(generators.vectors.arrange("ied->ide")), remainder.extents()) as Tensor;
+  /** Each coordinate, or each of x · directions for directions [rows or 1, width, f], is vectors · symbols ± rest. */
+  along(directions?: Approx): { symbols?: Symbols; vectors?: Approx; rest: Tensor } {
+    const [{ symbols, vectors } = {} as Partial<Generators>, remainder] = [this.generators, this.remainder()];
+    if (!directions) return { symbols, vectors: vectors?.arrange("ied->ide"), rest: remainder.extents() };
     const pushed = Approx.einsum("iAB,iBf->iAf", remainder.matrix, directions);
-    const linear = generators?.symbols.support(Approx.einsum("iED,iDf->ifE", generators.vectors, directions));
-    return sumOf(linear, Approx.einsum("iAf,iAf->if", pushed, directions).root()) as Tensor;
+    const rest = Approx.einsum("iAf,iAf->if", pushed, directions).root();
+    return { symbols, vectors: vectors && Approx.einsum("iED,iDf->ifE", vectors, directions), rest };
+  }
+
+  /** The largest value of each of those. */
+  extents(directions?: Approx): Tensor {
+    const { symbols, vectors, rest } = this.along(directions);
+    return sumOf(vectors && symbols?.support(vectors), rest) as Tensor;
   }
 }
 

@@ -95,6 +95,16 @@ export function fuseJoin(node: Node, builder: Builder): Node | undefined {
   return builder.add(builder.mul(builder.take(first.base, index, node.width), joined("scale", 1)), joined("bias", 0));
 }
 
+/** A scale and a shift between two moves that undo each other, as in a BatchNorm over tokens, need neither move. */
+export function fuseReturn(node: Node, builder: Builder): Node | undefined {
+  if (node.op !== "take" || !node.varies || rowsTaken(node)) return undefined;
+  const { base, index, scale, bias, infinite } = peel(builder, node, () => true);
+  if (infinite || base.rows !== node.rows || base.width !== node.width || index.some((at, i) => at !== i))
+    return undefined;
+  const scaled = scale ? builder.mul(base, scale) : base;
+  return bias ? builder.add(scaled, bias) : scaled;
+}
+
 /** A move of the input, such as into an image's patches, goes before any scale or shift, where the balls are still known. */
 export function fuseInputMove(node: Node, builder: Builder): Node | undefined {
   if (node.op !== "take" || node.args.x.op === "input" || rowsTaken(node)) return undefined;

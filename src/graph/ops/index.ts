@@ -13,7 +13,7 @@ export const OPERATORS: ReadonlyMap<string, Operator> = new Map(
   Object.entries({ ...MOVEMENT, ...DISCRETE, ...ELEMENTWISE, ...LAYERS, ...CONVOLUTION, ...QUANTISED }),
 );
 
-const [OLDEST_OPSET, NEWEST_OPSET] = [9, 21];
+export const [OLDEST_OPSET, NEWEST_OPSET] = [7, 21];
 
 /** One sentence for each thing in the model that is not implemented. */
 export function unsupportedIn(model: OnnxModel): string[] {

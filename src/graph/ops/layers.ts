@@ -115,19 +115,18 @@ function foldWhole(x: Value, axes: Shape, fn: (a: number, b: number) => number):
   });
 }
 
-/** By halves, which overlap in the middle where the width is odd. */
-function maximum(call: Call, x: Value, axes: Shape): Value {
-  const halve = (matrix: Value): Value => {
-    const width = matrix.shape[1];
-    if (width === 1) return matrix;
-    const half = Math.ceil(width / 2);
-    const [left, right] = [0, width - half].map((start) => move(matrix, (host) => slice(host, 1, start, half)));
-    return halve(extreme(call, "max", left, right));
+/** By halves, which overlap in the middle where the count is odd. */
+export function maximum(call: Call, x: Value, axes: Shape): Value {
+  const halve = (own: Value, axis: number): Value => {
+    const [count, half] = [own.shape[axis], Math.ceil(own.shape[axis] / 2)];
+    if (count === 1) return own;
+    const [left, right] = [0, count - half].map((start) => move(own, (host) => slice(host, axis, start, half)));
+    return halve(extreme(call, "max", left, right), axis);
   };
-  return alongAxes(x, axes, halve);
+  return axes.reduce(halve, x);
 }
 
-function sum(call: Call, x: Value, axes: Shape): Value {
+export function sum(call: Call, x: Value, axes: Shape): Value {
   const ones = (shape: Shape): Value => known(expand(hostOf([1], []), shape), "float");
   const isCount = !x.symbol && numbersOf(x).every((value) => value === 0 || value === 1);
   if (!isFloat(x.type) || isCount) return foldWhole(x, axes, (a, b) => a + b);
@@ -222,8 +221,9 @@ export const LAYERS: Operators = {
   },
   BatchNormalization: {
     // `momentum` matters in training only.
-    attributes: ["epsilon", "momentum", "training_mode"],
+    attributes: ["epsilon", "momentum", "spatial", "training_mode"],
     lower(call, x, ...statistics) {
+      call.requireDefault("spatial", 1);
       call.requireDefault("training_mode", 0);
       // Before opset 14, asking for the running statistics is what selects training.
       if (call.node.outputs.slice(1).some(Boolean)) throw new InputError(IN_TRAINING);

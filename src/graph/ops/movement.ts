@@ -24,10 +24,8 @@ function span(extent: number, start: number, end: number, step: number): [number
 }
 
 /** A join of symbols is a sum of its parts, each with zeros where the others stand. */
-function concat(call: Call, ...all: Value[]): Value {
-  const { builder } = call;
-  const [{ type, shape: first }] = all;
-  const axis = axisOf(call.number("axis"), first.length);
+export function concatenated({ builder }: Call, axis: number, all: readonly Value[]): Value {
+  const [{ type }] = all;
   const host = all.every((part) => part.host) ? concatenate(all.map(decided), axis) : undefined;
   if (host && !all.some((part) => part.symbol)) return known(host, type);
   const parts = all
@@ -150,7 +148,10 @@ export const MOVEMENT: Operators = {
       return sizes.map((size, i) => move(x, (host) => slice(host, axis, starts[i], size)));
     },
   },
-  Concat: { attributes: ["axis"], lower: concat },
+  Concat: {
+    attributes: ["axis"],
+    lower: (call, ...all) => concatenated(call, axisOf(call.number("axis"), all[0].shape.length), all),
+  },
   Gather: {
     attributes: ["axis"],
     lower(call, x, indices) {

@@ -96,7 +96,7 @@ class Search {
 
   /** Every text within this many edits has been covered. */
   private reach(edits: number): void {
-    if (this.hasTie) return;
+    if (this.hasTie || this.space.refusal) return;
     const covered = edits >= this.most ? this.findings.maxEdits : edits;
     this.findings.proved = { edits: covered, variants: `${this.counts.slice(0, covered + 1).reduce((a, b) => a + b)}` };
   }
@@ -125,6 +125,7 @@ class Search {
     const seconds = secondsEach * this.ways.reduce((a, b) => a + b);
     const proof = seconds > LONG_SECONDS && (await boundHull(this.space, domain, HULL_SHARE * seconds));
     if (!proof) return false;
+    this.hasTie = false;
     this.reach(this.most);
     Object.assign(this.findings, {
       verdict: "certified",
@@ -151,6 +152,7 @@ class Search {
       if (await this.survey(editsOf(space.sites, count))) this.reach(count);
     }
     if (this.flip) return;
+    if (space.refusal) throw space.refusal;
     if (this.hasTie) Object.assign(findings, { reason: "numeric", detail: "some text is within rounding of a tie" });
     else Object.assign(findings, { verdict: "certified", margin: { ...findings.margin, lower: this.lead } });
   }

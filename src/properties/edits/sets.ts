@@ -14,21 +14,20 @@ import { type EditSets, fromTable, type Substitutes, sitesOf } from "../../text/
 import { isString, listOf, shown } from "../validate.js";
 import type { EditsProperty, Table } from "./types.js";
 
-/** A path becomes the table that it holds. */
-export async function readTable(table: Table | undefined): Promise<Exclude<Table, string> | undefined> {
+async function readTable(table: Table | undefined): Promise<Exclude<Table, string> | undefined> {
   if (typeof table !== "string") return table;
   const parsed = parseJson(await readText(table), table);
   if (typeof parsed === "object" && parsed && !Array.isArray(parsed)) return parsed as Record<string, string[]>;
   throw new InputError(`${table} must hold an object from words to lists of words, such as {"film": ["movie"]}`);
 }
 
-async function substitutesOf(
+export async function substitutesOf(
   given: Table | undefined,
-  name: string,
-  isExact: boolean,
+  name: "synonyms" | "variants",
 ): Promise<Substitutes | undefined> {
   const table = await readTable(given);
-  if (typeof table !== "function") return table && fromTable(table, typeof given === "string" ? given : name, isExact);
+  if (typeof table !== "function")
+    return table && fromTable(table, typeof given === "string" ? given : name, name === "variants");
   return (word, index) => {
     const list = table(word, index) ?? [];
     if (Array.isArray(list) && (list.length === 0 || listOf(isString)(list))) return list;
@@ -54,30 +53,31 @@ async function nearestWords(
     return { cosines: einsum("vd,zd->vz", all, Tensor.input("x", [1, table.shape[1]])).div(lengths) };
   });
   const nearest = new Map<string, string[]>();
-  for (const word of new Set(words.map((own) => own.toLowerCase()))) {
-    const id = idOf(word);
+  for (const written of new Set(words)) {
+    const word = written.toLowerCase();
+    const id = idOf(written) ?? idOf(word);
     if (id === undefined || tokenizer.decode([id]).trim().toLowerCase() !== word) continue;
     const [{ cosines }, found] = [await job.run(plan, { x: embed(network, [id]) }), new Set<string>()];
     for (const other of range(cosines.length).sort((a, b) => cosines[b] - cosines[a])) {
       const own = tokenizer.decode([other]).trim();
-      if (/^\p{L}+$/u.test(own) && own.toLowerCase() !== word && idOf(own) === other) found.add(own.toLowerCase());
+      if (/^\p{L}+$/u.test(own) && own.toLowerCase() !== word && idOf(own) === other) found.add(own);
       if (found.size === count) break;
     }
-    nearest.set(word, [...found]);
+    nearest.set(written, [...found]);
   }
-  return (word) => nearest.get(word.toLowerCase()) ?? [];
+  return (word) => nearest.get(word) ?? [];
 }
 
 export async function editSetsOf(model: Model, property: EditsProperty, network: Network, job: Job): Promise<EditSets> {
   const { text = "", neighbours } = property;
   const words = (): string[] => sitesOf(text, { synonyms: [], punctuation: true }).map(({ word }) => word);
   const synonyms = [
-    await substitutesOf(property.synonyms, "synonyms", false),
+    await substitutesOf(property.synonyms, "synonyms"),
     neighbours && (await nearestWords(model, network, words(), neighbours, job)),
   ];
   return {
     ...property,
     synonyms: synonyms.filter((find) => typeof find === "function"),
-    variants: await substitutesOf(property.variants, "variants", true),
+    variants: await substitutesOf(property.variants, "variants"),
   };
 }

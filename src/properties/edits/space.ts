@@ -1,5 +1,6 @@
 // The variants of one text as the model sees them, and how each fares.
 
+import { setImmediate } from "node:timers/promises";
 import { InputError } from "../../errors.js";
 import { valuesOf } from "../../graph/host.js";
 import { fullBatch, runBatches } from "../../model/batch.js";
@@ -40,6 +41,8 @@ export class Space {
   readonly sites: readonly Site[];
   readonly tokensOf: (text: string) => number[];
   evaluated = 0;
+  /** Why some variant could not be run. The others still are, since one of them may flip. */
+  refusal?: InputError;
 
   constructor(
     private readonly model: Model,
@@ -78,11 +81,7 @@ export class Space {
       appended,
       instance: { job },
     } = question;
-    const own = await subjectOf(model, { ...this.texts, text }).catch((cause) => {
-      throw cause instanceof InputError
-        ? new InputError(`the variant ${JSON.stringify(text.slice(0, 200))}: ${cause.message}`, { cause })
-        : cause;
-    });
+    const own = await subjectOf(model, { ...this.texts, text });
     const { feed } = await own.followedBy(appended);
     const rows = view.rows?.map((row) => row + own.last() - subject.last());
     const network = await networkOf(model, feed, { ...view, rows }, job.options.signal);
@@ -90,6 +89,11 @@ export class Space {
     if (tokens.some((id, i) => id !== ids[start + i]))
       throw new Error("a variant's words tokenize differently apart and together");
     return { network, ids, start, pattern: patternOf(network, tokens), full: fullBatch(network, job), waiting: [] };
+  }
+
+  private refuse(text: string, cause: unknown): undefined {
+    if (!(cause instanceof InputError)) throw cause;
+    this.refusal ??= new InputError(`the variant ${JSON.stringify(text.slice(0, 200))}: ${cause.message}`, { cause });
   }
 
   judged(edits: readonly Edit[], values: Float64Array): Tried {
@@ -125,7 +129,12 @@ export class Space {
       // The graph for another length may read more of the ids than the original's does.
       const known = shelves.get(shape);
       const key = known && known.pattern !== patternOf(known.network, tokens) ? `${shape} ${tokens}` : shape;
-      const shelf = shelves.get(key) ?? (await this.shelfFor(text, tokens));
+      const shelf = shelves.get(key) ?? (await this.shelfFor(text, tokens).catch((cause) => this.refuse(text, cause)));
+      if (!shelf) {
+        await setImmediate();
+        this.question.instance.job.options.signal.throwIfAborted();
+        continue;
+      }
       shelves.set(key, shelf);
       const ids = shelf.ids.slice();
       ids.set(tokens, shelf.start);

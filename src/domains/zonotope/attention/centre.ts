@@ -65,6 +65,12 @@ export function centreOf(layer: Layer, list: readonly number[]): Centre {
   return { ...layer, query, q, weights, scale, output, offsets, pulls, keys };
 }
 
+/** With the pulls of the linear part, which the softmax scales by `middle`, [h, i, 1]. */
+export const dampedBy = (at: Centre, middle: Tensor): Centre => ({
+  ...at,
+  pulls: at.pulls.mul(middle.reshape([...middle.shape, 1])),
+});
+
 /** Makes one axis of the last two, which are a head and a place in it. */
 export const acrossHeads = (x: Approx): Approx =>
   x.reshape([...x.shape.slice(0, -2), x.shape[x.shape.length - 2] * x.shape[x.shape.length - 1]]);

@@ -4,6 +4,7 @@ import { arrange } from "../../../../kernels/einsum.js";
 import type { Tensor } from "../../../../kernels/tensor.js";
 import { Approx } from "../../approx.js";
 import { Ellipsoid } from "../ellipsoid.js";
+import type { Ledger } from "../ledger.js";
 import type { Deviation } from "../zonotope.js";
 import type { Centre } from "./centre.js";
 
@@ -79,6 +80,7 @@ export interface Operands {
   readonly memory: Deviation;
   readonly metric: Tensor;
   readonly room: number;
+  readonly ledger?: Ledger;
 }
 
 /** What a rule finds, before the output projection. */

@@ -23,13 +23,20 @@ export function attentionRule(
   node: Node<"attention">,
   x: Zonotope,
   memory: Zonotope,
-  { constant, isJoint, room }: Context,
+  { constant, isJoint, room, ledger }: Context,
 ): { result: Zonotope; contract: Contract } {
   const { args, queries, width } = node;
   const out = args.out && constant(args.out);
   const { centre, deviation, contract } = (isJoint ? attendJointly : attendSeparately)(
     layerOf(node, x.centre, memory.centre, constant),
-    { x: x.deviation, queries, memory: memory.deviation, metric: metricOf(out, args.value.width), room },
+    {
+      x: x.deviation.withSymbols(memory.deviation.generators?.symbols),
+      queries,
+      memory: memory.deviation.withSymbols(x.deviation.generators?.symbols),
+      metric: metricOf(out, args.value.width),
+      room,
+      ledger,
+    },
   );
   const { scores, weights, output, remainder } = contract;
   return {

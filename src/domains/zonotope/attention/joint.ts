@@ -14,9 +14,9 @@ import { Tensor } from "../../../../kernels/tensor.js";
 import { Approx, FLOOR } from "../../approx.js";
 import { Ellipsoid, mixFactors } from "../ellipsoid.js";
 import { RowMap } from "../map.js";
-import { softmaxRemainder } from "../softmax.js";
+import { scaleOf, softmaxRemainder } from "../softmax.js";
 import { Deviation } from "../zonotope.js";
-import { acrossHeads, type Centre, centreOf, type Layer, viaQuery } from "./centre.js";
+import { acrossHeads, type Centre, centreOf, dampedBy, type Layer, viaQuery } from "./centre.js";
 import { compose, joinHeads } from "./compose.js";
 import { type Attended, afterCentring, bilinearScores, contractOf, type Operands, projected } from "./contract.js";
 
@@ -98,9 +98,7 @@ export function attendJointly(layer: Layer, operands: Operands): Attended {
     .div(24)
     .mul(r.mul(r.apply("exp")).div(5).add(1));
   const phi = r.apply("square").mul(r.div(6).add(0.5)).add(rho);
-  const least = leastScale(at, headsOf(u, heads), radius, phi);
-  const middle = least.value.add(1).mul(0.5);
-  const half = Approx.of(1).sub(middle).upper().max(least.neg().add(middle).upper());
+  const { middle, half } = scaleOf(leastScale(at, headsOf(u, heads), radius, phi));
 
   const jacobian = withinHeads(centring.mul(at.weights.arrange("hij->hizj")));
   const square = u.times(u);
@@ -121,7 +119,7 @@ export function attendJointly(layer: Layer, operands: Operands): Attended {
   const [beyond, moves] = [higher, whole].map((set) => Ellipsoid.settled(Ellipsoid.sum([set.scaled(m), wobble])));
   const parts = [beyond.image(withinHeads(at.offsets)), contracted("phJgL,JLhAgB->phAgB", moves, dv, heads)];
 
-  const damped = { ...at, pulls: at.pulls.mul(arrange(middle, "hiz", "hizy")) };
+  const damped = dampedBy(at, middle);
   const viaKeys = Approx.einsum("ilhD,hilB->ilDhB", slopes, damped.pulls);
   const output = linearIn(
     operands,

@@ -9,7 +9,7 @@ import { mixSets } from "../linear.js";
 import { RowMap } from "../map.js";
 import { softmaxRemainder, spanOf } from "../softmax.js";
 import { Deviation } from "../zonotope.js";
-import { acrossHeads, type Centre, centreOf, forTokens, type Layer, viaQuery } from "./centre.js";
+import { acrossHeads, type Centre, centreOf, dampedBy, forTokens, type Layer, viaQuery } from "./centre.js";
 import { compose, joinHeads } from "./compose.js";
 import {
   type Attended,
@@ -21,21 +21,19 @@ import {
   projected,
 } from "./contract.js";
 
-/** The input symbols pass through exactly: the centred scores are [h, i, j, e], and the heads' output [i, e, h·b]. */
-function throughGenerators(
-  at: Centre,
-  [dq, dk, dv]: readonly (Approx | undefined)[],
-): Record<"centred" | "vectors", Approx> | undefined {
+/** The symbols pass through exactly. These are their scores, [h, i, j, e]. */
+function scoresOf(at: Centre, dq: Approx | undefined, dk: Approx | undefined): Approx | undefined {
   const parts = [
     dq && Approx.einsum("hiEA,jhA->hijE", dq, at.k),
     dk && Approx.einsum("ihA,hjEA->hijE", at.q, dk),
   ].filter((part) => part !== undefined);
-  if (parts.length === 0) return undefined;
-  const scores = parts.reduce((a, b) => a.add(b)).mul(at.scale.arrange("hij->hijz"));
-  const centred = scores.sub(Approx.einsum("hij,hijE->hiE", at.weights, scores).arrange("hie->hize"));
+  return parts.length === 0 ? undefined : parts.reduce((a, b) => a.add(b)).mul(at.scale.arrange("hij->hijz"));
+}
+
+/** And this is their part of the heads' output, [i, e, h·b]. */
+function outputOf(at: Centre, scores: Approx, dv: Approx | undefined): Approx {
   const moved = Approx.einsum("hijE,hijB->hiEB", scores, at.pulls);
-  const output = dv ? moved.add(Approx.einsum("hij,hjEB->hiEB", at.weights, dv)) : moved;
-  return { centred, vectors: acrossHeads(output.arrange("hieb->iehb")) };
+  return acrossHeads((dv ? moved.add(Approx.einsum("hij,hjEB->hiEB", at.weights, dv)) : moved).arrange("hieb->iehb"));
 }
 
 /** [i, d, h, b]: how the heads' output follows the query's own token, `tokens[i]`, through its key and its value. */
@@ -50,20 +48,15 @@ function viaOwnKey(at: Centre, tokens: readonly number[], own: Tensor): Approx {
 type Covariances = Record<"kk" | "vk" | "vv", Approx>;
 
 /**
- * Another token j moves the output of head h by αₕ·δvₕ + uₕ·yₕ, where α = Pⱼ, u = Pⱼsⱼcⱼ and yₕ = qₕ·δkₕ. `others` encloses
- * the sum of these in O(n²d²), and `keyRadius` bounds y. `own` is 1 where a key is the query's own token.
+ * Another token j moves the output of head h by αₕ·δvₕ + uₕ·yₕ, where α = Pⱼ, u is sⱼ times the pull, and yₕ = qₕ·δkₕ has the
+ * covariance `yy`. This encloses the sum of these in O(n²d²). `own` is 1 where a key is the query's own token.
  */
-function fromOthers(
-  at: Centre,
-  { kk, vk, vv }: Covariances,
-  own: Tensor | undefined,
-): { keyRadius: Tensor; others: Ellipsoid } {
+function fromOthers(at: Centre, { vk, vv }: Covariances, yy: Approx, own: Tensor | undefined): Ellipsoid {
   const vy = Approx.einsum("jhBgA,igA->ijhBg", vk, at.q);
-  const yy = Approx.einsum("ijhBg,ihB->ijhg", Approx.einsum("jhBgA,igA->ijhBg", kk, at.q), at.q);
   const keyRadius = yy.arrange("ijhh->hij").root();
-
-  const alpha = own ? at.weights.mul(own.neg().add(1)) : at.weights;
-  const u = at.offsets.mul(alpha.mul(at.scale).arrange("hij->hijz"));
+  const isOther = own ? own.neg().add(1) : 1;
+  const alpha = at.weights.mul(isOther);
+  const u = at.pulls.mul(at.scale.mul(isOther).arrange("hij->hijz"));
   const reach = alpha.value
     .mul(arrange(new Ellipsoid(vv.arrange("jhbha->hjba")).size(), "hjyz", "hyj"))
     .add(u.norm(-1).reshape(alpha.shape).mul(keyRadius));
@@ -76,10 +69,10 @@ function fromOthers(
     .add(Approx.einsum("hijB,ijhg->ijhBg", u, yy.mul(arrange(factors, "zij", "ijzy"))));
   const covariance = values.add(Approx.einsum("ijhBg,gijA->ihBgA", mixed, u));
   const [rows, heads, size] = covariance.shape;
-  return { keyRadius, others: Ellipsoid.settled({ matrix: covariance.reshape([rows, heads * size, heads * size]) }) };
+  return Ellipsoid.settled({ matrix: covariance.reshape([rows, heads * size, heads * size]) });
 }
 
-export function attendSeparately(layer: Layer, { x, queries, memory, metric, room }: Operands): Attended {
+export function attendSeparately(layer: Layer, { x, queries, memory, metric, room, ledger }: Operands): Attended {
   const [heads, rows, count] = layer.weights.shape;
   const [keys, values]: Projected[] = [layer.key, layer.value].map((weight) => projected(weight, memory));
   const across = (weight: Approx, { half }: Projected): Approx => Approx.einsum("jChB,jCgA->jhBgA", weight, half);
@@ -90,35 +83,44 @@ export function attendSeparately(layer: Layer, { x, queries, memory, metric, roo
     const [at, tokens] = [centreOf(layer, list), list.map((row) => queries[row])];
     const own = x === memory ? Tensor.eye(count).rows(tokens) : undefined;
     const asking = projected(at.query, x.alone(tokens));
-    const exact = throughGenerators(at, [asking.vectors, keys.vectors, values.vectors]);
-    const { keyRadius, others } = fromOthers(at, covariances, own);
-
+    const scores = scoresOf(at, asking.vectors, keys.vectors);
+    const centred = scores?.sub(Approx.einsum("hij,hijE->hiE", at.weights, scores).arrange("hie->hize"));
+    const yy = Approx.einsum("ijhBg,ihB->ijhg", Approx.einsum("jhBgA,igA->ijhBg", covariances.kk, at.q), at.q);
     const fromQuery = Approx.einsum("hijB,hijB->hij", Approx.einsum("hijA,hiAB->hijB", at.keys, asking.rest), at.keys);
     const bilinear = bilinearScores(at, asking.set, keys.set);
-    const radius = afterCentring(at, bilinear.add(at.scale.mul(keyRadius).magnitude()))
+    const radius = afterCentring(at, bilinear.add(at.scale.mul(yy.arrange("ijhh->hij").root()).magnitude()))
       .add(fromQuery.root())
-      .add(exact && symbols ? symbols.support(exact.centred) : 0)
+      .add(centred && symbols ? symbols.support(centred) : 0)
       .magnitude();
-    const { shift, spread, change } = softmaxRemainder(at.weights, radius);
+    const { middle, shift, spread, change } = softmaxRemainder(at.weights, radius);
+    const damped = dampedBy(at, middle);
     // As Σ Pⱼcⱼ = 0, the bilinear term needs no centring where it multiplies cⱼ.
-    const ofWeights = spanOf(spread.add(at.weights.mul(bilinear)).magnitude(), at.offsets);
-    const set = Ellipsoid.sum([ofWeights, mixSets(change, values.set.matrix)].map((matrix) => new Ellipsoid(matrix)));
+    const reach = spread.add(at.weights.mul(bilinear).mul(middle)).magnitude();
+    const [ofWeights, ofValues] = [spanOf(reach, at.offsets), mixSets(change, values.set.matrix)].map(
+      (matrix) => new Ellipsoid(matrix),
+    );
+    const set = Ellipsoid.sum([ofWeights, ofValues]);
+    const segments =
+      ledger && Approx.einsum("hijB,hg->ihjgB", at.offsets.mul(arrange(reach, "hij", "hijz")), Tensor.eye(heads));
     return {
       centre: acrossHeads(at.output.add(Approx.einsum("hij,hijb->hib", shift, at.offsets)).arrange("hib->ihb")),
-      vectors: exact?.vectors,
-      jacobian: acrossHeads(own ? viaQuery(at).add(viaOwnKey(at, tokens, own)) : viaQuery(at)),
-      fresh: compose([joinHeads(set, metric), others], metric).matrix,
+      vectors: scores && outputOf(damped, scores, values.vectors),
+      segments: segments && acrossHeads(segments).reshape([list.length, heads * count, width]),
+      jacobian: acrossHeads(own ? viaQuery(damped).add(viaOwnKey(damped, tokens, own)) : viaQuery(damped)),
+      fresh: compose([joinHeads(ledger ? ofValues : set, metric), fromOthers(damped, covariances, yy, own)], metric)
+        .matrix,
       ...contractOf(at, radius, change, values.set, set.size()),
     };
   };
   const [width] = metric.shape;
   const each = Math.max(width ** 2, heads * count * Math.max(width, symbols?.count ?? 0));
-  const { centre, vectors, jacobian, fresh, ...contract } = joined(chunksOf(rows, each, room).map(attend));
+  const { centre, vectors, segments, jacobian, fresh, ...contract } = joined(chunksOf(rows, each, room).map(attend));
   const deviation = x
     .withoutGenerators()
     .rows(queries)
     .through(RowMap.dense(jacobian), width)
     .plus(vectors && symbols && Deviation.linear(symbols, vectors))
+    .plus(segments && ledger?.open(segments))
     .plus(Deviation.fresh(new Ellipsoid(fresh)));
   return { centre, deviation, contract };
 }

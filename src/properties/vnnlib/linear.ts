@@ -1,0 +1,60 @@
+// Linear expressions in exact decimal arithmetic, and their rounding to floats in a chosen direction.
+
+import Big from "big.js";
+
+export interface Linear {
+  readonly constant: Big;
+  /** By variable. None is 0. */
+  readonly terms: ReadonlyMap<number, Big>;
+}
+
+/** Past float64's range on either side, and longer than any float written out in full. */
+export const [LARGEST_EXPONENT, MOST_DIGITS] = [300, 1200];
+
+export const constant = (value: Big.BigSource): Linear => ({ constant: new Big(value), terms: new Map() });
+
+export const variable = (index: number): Linear => ({ constant: new Big(0), terms: new Map([[index, new Big(1)]]) });
+
+export function scaled({ constant: own, terms }: Linear, factor: Big.BigSource): Linear {
+  const entries = [...terms].map(([index, weight]) => [index, weight.times(factor)] as const);
+  return { constant: own.times(factor), terms: new Map(entries.filter(([, weight]) => !weight.eq(0))) };
+}
+
+export function sum(parts: readonly Linear[]): Linear {
+  const terms = new Map<number, Big>();
+  for (const [index, weight] of parts.flatMap((part) => [...part.terms]))
+    terms.set(index, weight.plus(terms.get(index) ?? 0));
+  return {
+    constant: parts.reduce((total, part) => total.plus(part.constant), new Big(0)),
+    terms: new Map([...terms].filter(([, weight]) => !weight.eq(0))),
+  };
+}
+
+export const isTame = ({ constant: own, terms }: Linear): boolean =>
+  [own, ...terms.values()].every(({ e, c }) => Math.abs(e) <= LARGEST_EXPONENT && c.length <= MOST_DIGITS);
+
+/** The decimal that a float is. */
+export function exactly(value: number): Big {
+  const digits = value.toExponential(100);
+  // Most floats end well within 100 digits.
+  if (/0{20}e/.test(digits)) return new Big(digits);
+  let [whole, halvings] = [value, 0];
+  for (; !Number.isInteger(whole); halvings++) whole *= 2;
+  return new Big(`${BigInt(whole) * 5n ** BigInt(halvings)}e-${halvings}`);
+}
+
+/** The float one step above, or below for a direction of −1. It may skip one. */
+export const stepped = (value: number, direction: number, precision = 2 ** -52): number =>
+  value + direction * Math.max(Math.abs(value) * precision, Number.MIN_VALUE);
+
+/** Floats on either side of the x at which weight·x + offset = 0. They are equal if that is a float. */
+export function around(weight: Big, offset: Big): [number, number] {
+  const sideOf = (x: number): number => exactly(x).times(weight).cmp(offset.neg()) * weight.s;
+  const estimate = -offset.toNumber() / weight.toNumber() + 0;
+  const side = Number.isFinite(estimate) ? sideOf(estimate) : 0;
+  let other = estimate;
+  if (side !== 0)
+    do other = stepped(other, -side);
+    while (sideOf(other) === side);
+  return side < 0 ? [estimate, other] : [other, estimate];
+}

@@ -1,0 +1,117 @@
+// Sets two verifiers' answers side by side.
+
+import { InputError } from "../errors.js";
+import { type Answered, readAnswers } from "./records.js";
+
+export interface Pair {
+  readonly ours: Answered;
+  readonly theirs: Answered;
+}
+
+export interface Comparison {
+  /** One says `sat` and the other `unsat`. */
+  readonly contradictions: readonly Pair[];
+  /** The instances that both have, and how many of each side's are left over. */
+  readonly matched: number;
+  readonly unmatched: Readonly<Record<keyof Pair, number>>;
+  readonly solved: Readonly<Record<keyof Pair, number>>;
+  readonly onlyOurs: readonly Pair[];
+  readonly onlyTheirs: readonly Pair[];
+  /** Over the instances that both solved and timed: the median seconds, and the median of their time over ours. */
+  readonly times?: Readonly<Record<keyof Pair | "ratio" | "count", number>>;
+  /** Whether both sets are known to come from one machine. If not, the ratio says little. */
+  readonly isSameMachine: boolean;
+  /** Those for which both give a bound. */
+  readonly bounds: readonly Pair[];
+}
+
+/** From the file's name outwards, without its extensions. */
+const partsOf = (path: string): string[] =>
+  path
+    .replace(/^'/, "")
+    .replace(/(\.(onnx|vnnlib))?(\.gz)?$/i, "")
+    .split(/[\\/]+/)
+    .filter((part) => part !== ".")
+    .reverse();
+
+/** How many parts two paths share at their ends. */
+function overlap(a: string, b: string): number {
+  const [first, second] = [partsOf(a), partsOf(b)];
+  const differs = first.findIndex((part, i) => part !== second[i]);
+  return differs < 0 ? first.length : differs;
+}
+
+/** Their models and their queries must have the same names. Longer shared ends tell namesakes in other folders apart. */
+function likeness(a: Answered, b: Answered): number {
+  const models = a.onnx && b.onnx ? overlap(a.onnx, b.onnx) : 0.5;
+  return models && models + overlap(a.vnnlib, b.vnnlib);
+}
+
+/** Pairs that are each other's best match. An instance that is listed twice on both sides pairs off in order. */
+function match(ours: readonly Answered[], theirs: readonly Answered[]): Pair[] {
+  const groups = new Map<string, [Answered[], Answered[]]>();
+  for (const [side, list] of [ours, theirs].entries()) {
+    for (const own of list) {
+      const [name] = partsOf(own.vnnlib);
+      groups
+        .set(name, groups.get(name) ?? [[], []])
+        .get(name)
+        ?.[side].push(own);
+    }
+  }
+  const bestFor = (own: Answered, others: readonly Answered[]): Answered[] => {
+    const scores = others.map((other) => likeness(own, other));
+    const top = Math.max(0.1, ...scores);
+    return others.filter((_, i) => scores[i] === top);
+  };
+  const isOne = (list: readonly Answered[]): boolean =>
+    list.every(({ onnx, vnnlib }) => onnx === list[0].onnx && vnnlib === list[0].vnnlib);
+  const taken = new Set<Answered>();
+  return [...groups.values()].flatMap(([left, right]) =>
+    left.flatMap((own) => {
+      const candidates = bestFor(own, right);
+      const other = candidates.find((candidate) => !taken.has(candidate));
+      const rivals = other ? bestFor(other, left) : [];
+      if (!other || !rivals.includes(own) || !isOne(candidates) || !isOne(rivals)) return [];
+      taken.add(other);
+      return [{ ours: own, theirs: other }];
+    }),
+  );
+}
+
+const isSolved = ({ answer }: Answered): boolean => answer === "sat" || answer === "unsat";
+
+const median = (values: number[]): number => values.sort((a, b) => a - b)[values.length >> 1];
+
+/** Each path is a results file, a log, a result file, or a folder of them. */
+export async function compare(oursPath: string, theirsPath: string): Promise<Comparison> {
+  const [ours, theirs] = [await readAnswers(oursPath), await readAnswers(theirsPath)];
+  const pairs = match(ours, theirs);
+  if (pairs.length === 0) throw new InputError(`no instance of ${oursPath} can be told to be one of ${theirsPath}`);
+  const both = pairs.filter((pair) => isSolved(pair.ours) && isSolved(pair.theirs));
+  const timed = both
+    .map((pair) => [Number(pair.ours.seconds), Number(pair.theirs.seconds)])
+    .filter(([a, b]) => a > 0 && b > 0);
+  const machines = new Set(pairs.flatMap((pair) => [pair.ours.machine, pair.theirs.machine]));
+  const solvedBy = (side: keyof Pair): Pair[] => pairs.filter((pair) => isSolved(pair[side]));
+  const comparison: Comparison = {
+    contradictions: both.filter((pair) => pair.ours.answer !== pair.theirs.answer),
+    matched: pairs.length,
+    unmatched: { ours: ours.length - pairs.length, theirs: theirs.length - pairs.length },
+    solved: { ours: solvedBy("ours").length, theirs: solvedBy("theirs").length },
+    onlyOurs: solvedBy("ours").filter((pair) => !isSolved(pair.theirs)),
+    onlyTheirs: solvedBy("theirs").filter((pair) => !isSolved(pair.ours)),
+    times:
+      timed.length === 0
+        ? undefined
+        : {
+            ours: median(timed.map(([a]) => a)),
+            theirs: median(timed.map(([, b]) => b)),
+            ratio: median(timed.map(([a, b]) => b / a)),
+            count: timed.length,
+          },
+    isSameMachine: machines.size === 1 && !machines.has(undefined),
+    bounds: pairs.filter((pair) => Number.isFinite(pair.ours.bound) && Number.isFinite(pair.theirs.bound)),
+  };
+  return JSON.parse(JSON.stringify(comparison));
+}
