@@ -41,8 +41,17 @@ function overlap(a: string, b: string): number {
   return differs < 0 ? first.length : differs;
 }
 
+/** The query's path from the folder that holds the model too, which is the part that no move of a benchmark changes. */
+function within({ onnx = "", vnnlib }: Answered): string[] {
+  const [model, query] = [onnx, vnnlib].map((path) => partsOf(path).reverse());
+  const differs = query.findIndex((part, i) => part !== model[i]);
+  return query.slice(differs).reverse();
+}
+
 /** Their models and their queries must have the same names. Longer shared ends tell namesakes in other folders apart. */
 function likeness(a: Answered, b: Answered): number {
+  const [first, second] = [within(a), within(b)];
+  if (first.length > 2 && first[1] !== second[1] && first[2] === second[2]) return 0;
   const models = a.onnx && b.onnx ? overlap(a.onnx, b.onnx) : 0.5;
   return models && models + overlap(a.vnnlib, b.vnnlib);
 }

@@ -57,12 +57,15 @@ describe("a query on the identity", () => {
     expect((await ask(identity, text)).answer).toBe(answer);
   });
 
-  it.each(["(assert (< X_0 0))", "(assert (>= X_1 1.00000000000000000001e1))"])(
-    "says that its region is empty: %s",
-    async (more) => {
-      expect(await ask(identity, `${unit} ${more}`)).toMatchObject({ answer: "unsat", isEmpty: true });
-    },
-  );
+  it.each([
+    "(assert (< X_0 0))",
+    "(assert (>= X_1 1.00000000000000000001))",
+    "(assert (>= X_0 0.1)) (assert (<= X_0 0.7)) (assert (or (< X_0 0.1) (> X_0 0.7)))",
+    "(assert (= X_0 0.1)) (assert (!= (* -3 X_0) -0.3))",
+    "(assert (>= X_0 0.30000000000000001)) (assert (<= X_0 0.3))",
+  ])("says that its region is empty: %s", async (more) => {
+    expect(await ask(identity, `${unit} ${more}`)).toMatchObject({ answer: "unsat", isEmpty: true });
+  });
 
   it("has a witness inside the box as written, in float32", async () => {
     const { witness } = await ask(
@@ -71,6 +74,17 @@ describe("a query on the identity", () => {
     );
     const [first, second] = witness.input.values;
     expect([first <= 0.7, second >= 0.1, Math.fround(first), Math.fround(second)]).toEqual([true, true, first, second]);
+  });
+
+  it("has a witness with a fixed input as it was written", async () => {
+    const { witness } = await ask(identity, `${unit} (assert (= X_0 0.1)) (assert (>= Y_1 0.5))`);
+    expect(witness.input.values[0]).toBe(0.1);
+  });
+
+  it("is refused where the model's shape would be a guess", () => {
+    const w = new Writer();
+    const model = w.finish(w.op("Identity", [w.input("x", ["n", "h", "w"])]));
+    return expect(ask(model, unit)).rejects.toThrow(/\[n,h,w\], which a query settles only in/);
   });
 
   it("is not proved through the rounding of a decimal", async () => {
@@ -264,6 +278,11 @@ describe("the competition's files", () => {
     expect(
       await compare(write("1.csv", "", ["sat", "unsat"]), write("2.csv", "/x/y/", ["sat", "unsat"])),
     ).toMatchObject({ matched: 2, contradictions: [] });
+    const [first, second] = ["a", "b"].map((own) => {
+      writeFileSync(join(folder, `${own}.csv`), `c,/x/onnx/${own}/net.onnx,/x/vnnlib/${own}/q.vnnlib,0,sat,1\n`);
+      return join(folder, `${own}.csv`);
+    });
+    await expect(compare(first, second)).rejects.toThrow(/no instance/);
   });
 });
 

@@ -75,7 +75,10 @@ describe.each(range(6).map((i) => i + 1))("seed %i", (seed) => {
   it("keeps a flat ellipsoid around its segment, in directions where the computed matrix cancels", async () => {
     const v = a.slice(0, SIZE);
     const segment = Approx.einsum("iA,iB->iAB", Tensor.data(v, [1, SIZE]), Tensor.data(v, [1, SIZE]));
-    const { matrix, top } = await run({ matrix: Ellipsoid.settled(segment).matrix.value, top: topEigenvalue(segment) });
+    const { matrix, top } = await run({
+      matrix: Ellipsoid.settled({ matrix: segment }).matrix.value,
+      top: topEigenvalue(segment),
+    });
     const [V, Q] = [v, matrix].map(exactly);
     for (const [i, j] of range(SIZE).flatMap((i) => range(i).map((j) => [i, j]))) {
       // The direction vⱼeᵢ − vᵢeⱼ is exactly orthogonal to v.

@@ -250,7 +250,9 @@ for (const [name, open] of Object.entries(BACKENDS)) {
         const outputs = { y, slope: gradient(y, x) };
         const region = { centre: x, radius: Tensor.of(1e-3), positions: [0, 2], norm: 2 };
         for (const method of Object.values(METHODS))
-          outputs[method.name] = finish(method.bound(root, region)).box().lower();
+          outputs[method.name] = finish(method.bound(root, region, { room: 1 / 0 }))
+            .box()
+            .lower();
         const [actual, expected] = [
           await run(outputs, { x: centre }, device),
           await run(outputs, { x: centre }, reference),

@@ -106,8 +106,6 @@ export class Hunter {
     const { batch, random } = this;
     const { lower, upper } = box;
     const [size, count] = [lower.length, this.margins.width];
-    // A fixed input that is no float leaves no float between the inner ends.
-    if (box.inner.lower.some((low, i) => low > stepped(box.inner.upper[i], 1, 2 ** -50))) return false;
     const x = new Float64Array(batch * size);
     for (let i = 0; i < batch; i++)
       x.set(starts[i] ?? lower.map((low, a) => low + random() * (upper[a] - low)), i * size);

@@ -38,7 +38,7 @@ export function checkVnnlib(property: VnnlibProperty): void {
   for (const [name, value] of Object.entries({ query, text, network })) optional(name, value, "a string", isString);
 }
 
-/** The query's inputs fill the model's in row-major order. An axis of no fixed extent is 1, or the last takes what is left. */
+/** The query's inputs fill the model's in row-major order. An open first axis is 1, and another takes what is left. */
 async function networkFor(model: Model, { input, output, version }: Query, job: Job): Promise<Network> {
   const { inputs, outputs } = model.files.onnx;
   const { name, takesIds, shape: declared = input.shape } = mainPort(model);
@@ -52,6 +52,8 @@ async function networkFor(model: Model, { input, output, version }: Query, job: 
     version === 2 &&
     input.shape.length === declared.length &&
     declared.every((extent, axis) => typeof extent !== "number" || extent === input.shape[axis]);
+  if (!fitsAsGiven && declared.slice(1).filter((extent) => typeof extent !== "number").length > 1)
+    throw new InputError(`the model's input has shape [${declared}], which a query settles only in VNN-LIB 2.0`);
   const shape = fitsAsGiven
     ? input.shape
     : open > 0
@@ -171,10 +173,8 @@ class Verifier {
     this.isFirst = false;
     if (!isHalved || ladder.shortage || depth === DEEPEST_HALVING || (await this.hunt({ ...box, clauses }, [centre])))
       return false;
-    const shares = radii.map((radius, i) =>
-      free.includes(places.indexOf(i)) ? radius / (box.upper[i] - box.lower[i]) : 0,
-    );
-    const at = shares.indexOf(Math.max(...shares));
+    const shareOf = (i: number): number => radii[i] / (box.upper[i] - box.lower[i]);
+    const at = free.map((symbol) => places[symbol]).reduce((a, b) => (shareOf(b) > shareOf(a) ? b : a));
     const halves = [
       { lower, upper: upper.with(at, centre[at]) },
       { lower: lower.with(at, centre[at]), upper },
@@ -250,7 +250,7 @@ export async function decideVnnlib(
     Object.assign(findings, {
       verdict: "certified",
       answer: "unsat",
-      isEmpty: boxes.length === 0 || undefined,
+      isEmpty: (boxes.length === 0 && query.cases.length > 0) || undefined,
       ...settled,
     });
   else findings.reason ??= "loose";

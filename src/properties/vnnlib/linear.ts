@@ -47,8 +47,21 @@ export function exactly(value: number): Big {
 export const stepped = (value: number, direction: number, precision = 2 ** -52): number =>
   value + direction * Math.max(Math.abs(value) * precision, Number.MIN_VALUE);
 
-/** Floats on either side of the x at which weight·x + offset = 0. They are equal if that is a float. */
-export function around(weight: Big, offset: Big): [number, number] {
+/** The x at which weight·x + offset = 0. It lies between `ends`, which are equal if it is a float. */
+export interface Root {
+  readonly weight: Big;
+  readonly offset: Big;
+  readonly ends: readonly [number, number];
+}
+
+/** The sign of a − b. */
+export function orderOf(a: Root, b: Root): number {
+  if (a.ends[1] < b.ends[0]) return -1;
+  if (a.ends[0] > b.ends[1]) return 1;
+  return b.offset.times(a.weight).cmp(a.offset.times(b.weight)) * a.weight.s * b.weight.s;
+}
+
+export function rootOf(weight: Big, offset: Big): Root {
   const sideOf = (x: number): number => exactly(x).times(weight).cmp(offset.neg()) * weight.s;
   const estimate = -offset.toNumber() / weight.toNumber() + 0;
   const side = Number.isFinite(estimate) ? sideOf(estimate) : 0;
@@ -56,5 +69,5 @@ export function around(weight: Big, offset: Big): [number, number] {
   if (side !== 0)
     do other = stepped(other, -side);
     while (sideOf(other) === side);
-  return side < 0 ? [estimate, other] : [other, estimate];
+  return { weight, offset, ends: side < 0 ? [estimate, other] : [other, estimate] };
 }

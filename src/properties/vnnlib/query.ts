@@ -1,7 +1,7 @@
 // Reads a VNN-LIB query, 1.0 or 2.0, into boxes of inputs, each with the conditions on the outputs that would violate it.
 
 import { rowMajor, sizeOf } from "../../../kernels/shape.js";
-import { around, constant, isTame, type Linear, scaled, sum, variable } from "./linear.js";
+import { constant, isTame, type Linear, orderOf, type Root, rootOf, scaled, stepped, sum, variable } from "./linear.js";
 import { type Expression, Source } from "./syntax.js";
 
 export interface Variable {
@@ -16,7 +16,7 @@ export interface Condition {
   readonly isStrict: boolean;
 }
 
-/** Floats around a box of reals: `lower` to `upper` holds all of it, and `inner` is within it. */
+/** Floats around a box of reals: `lower` to `upper` holds all of it, and `inner` is within it, or is one float next to it. */
 export interface Ends {
   readonly lower: Float64Array;
   readonly upper: Float64Array;
@@ -38,12 +38,11 @@ export interface Query {
   readonly cases: readonly (() => Case | undefined)[];
 }
 
-/** An input is at least, or at most, a real number that lies between `ends`. */
-interface Limit {
+/** An input is at least, or at most, a real number. */
+interface Limit extends Root {
   readonly input: number;
   readonly isUpper: boolean;
   readonly isStrict: boolean;
-  readonly ends: readonly [number, number];
 }
 
 /** Disjunctive normal form. A number is a condition. */
@@ -153,7 +152,7 @@ class Reader {
     const [[index, weight] = [], ...others] = form.terms;
     if (index === undefined || !weight) return form.constant.lt(0) || (!isStrict && form.constant.eq(0)) ? [[]] : [];
     if (index >= 0 && others.length === 0)
-      return [[{ input: index, isUpper: weight.gt(0), isStrict, ends: around(weight, form.constant) }]];
+      return [[{ input: index, isUpper: weight.gt(0), isStrict, ...rootOf(weight, form.constant) }]];
     if ([...form.terms.keys()].some((own) => own >= 0))
       this.fail(where, "a constraint on an input can hold no other variable: only boxes are supported");
     const key = `${isStrict} ${form.constant} ${[...form.terms]}`;
@@ -194,33 +193,29 @@ class Reader {
 
 const isLimit = (part: Limit | number): part is Limit => typeof part !== "number";
 
-/** The ends of the box that the limits leave, as [outer, inner], or nothing if it is certainly empty. */
+/** The ends of the box that the limits leave, as [outer, inner], or nothing if it is empty. */
 function boxOf(size: number, limits: readonly Limit[]): [Ends, Ends] | undefined {
-  const [outer, inner] = [0, 1].map(() => ({
-    lower: new Float64Array(size).fill(-1 / 0),
-    upper: new Float64Array(size).fill(1 / 0),
-  }));
-  for (const {
-    input,
-    isUpper,
-    isStrict,
-    ends: [low, high],
-  } of limits) {
-    const gap = isStrict ? Math.max(Math.abs(low) * Number.EPSILON, Number.MIN_VALUE) : 0;
-    if (isUpper)
-      [outer.upper[input], inner.upper[input]] = [
-        Math.min(outer.upper[input], high),
-        Math.min(inner.upper[input], low - gap),
-      ];
-    else
-      [outer.lower[input], inner.lower[input]] = [
-        Math.max(outer.lower[input], low),
-        Math.max(inner.lower[input], high + gap),
-      ];
+  const [floors, ceilings] = [new Array<Limit | undefined>(size), new Array<Limit | undefined>(size)];
+  for (const limit of limits) {
+    const tightest = limit.isUpper ? ceilings : floors;
+    const other = tightest[limit.input];
+    const gain = other ? orderOf(limit, other) * (limit.isUpper ? -1 : 1) : 1;
+    if (gain > 0 || (gain === 0 && limit.isStrict)) tightest[limit.input] = limit;
   }
-  const excludes = ({ input, isUpper, isStrict, ends }: Limit): boolean =>
-    isStrict && (isUpper ? ends[1] <= outer.lower[input] : ends[0] >= outer.upper[input]);
-  return outer.lower.some((low, i) => low > outer.upper[i]) || limits.some(excludes) ? undefined : [outer, inner];
+  const [outer, inner] = [0, 1].map(() => ({ lower: new Float64Array(size), upper: new Float64Array(size) }));
+  for (let i = 0; i < size; i++) {
+    const [floor, ceiling] = [floors[i], ceilings[i]];
+    [outer.lower[i], outer.upper[i]] = [floor?.ends[0] ?? -1 / 0, ceiling?.ends[1] ?? 1 / 0];
+    if (!floor || !ceiling) continue;
+    const order = orderOf(floor, ceiling);
+    if (order > 0 || (order === 0 && (floor.isStrict || ceiling.isStrict))) return undefined;
+    const low = floor.isStrict ? stepped(floor.ends[1], 1) : floor.ends[1];
+    const high = ceiling.isStrict ? stepped(ceiling.ends[0], -1) : ceiling.ends[0];
+    // A fixed input such as 0.1 is no float, but the nearest one prints as it.
+    const nearest = low <= high ? 0 : -floor.offset.toNumber() / floor.weight.toNumber();
+    [inner.lower[i], inner.upper[i]] = low <= high ? [low, high] : [nearest, nearest];
+  }
+  return [outer, inner];
 }
 
 export function parseQuery(text: string, name: string): Query {
@@ -251,7 +246,7 @@ export function parseQuery(text: string, name: string): Query {
       parts.filter(isLimit),
       [...new Set([...always, ...(parts.filter((part) => !isLimit(part)) as number[])])],
     ];
-    const key = JSON.stringify(own);
+    const key = JSON.stringify(own.map(({ ends, ...exact }) => exact));
     if (!groups.get(key)?.clauses.push(clause)) groups.set(key, { own, clauses: [clause] });
   }
   const cases = [...groups.values()].map(({ own, clauses }) => (): Case | undefined => {
