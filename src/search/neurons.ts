@@ -3,17 +3,17 @@
 import { gradients } from "../../kernels/gradient.js";
 import { range } from "../../kernels/shape.js";
 import { Tensor } from "../../kernels/tensor.js";
-import { backward, mixOf, overRegion, tighten } from "../domains/backward/pass.js";
-import type { Layer, Skeleton } from "../domains/backward/skeleton.js";
+import { backward, mixOf, overRegion } from "../domains/backward/pass.js";
 import { furthest, rowOf } from "./balls.js";
 import { type Branching, branch, freshKey, isProof, type Part, type Problem } from "./branching.js";
+import { type Cut, Narrower, type Ranges } from "./narrowing.js";
 
 /** One clause on one part. A child starts from its parent's parameters. */
 interface Case extends Part {
   readonly clause: readonly number[];
-  /** For each neuron, the sign that it was split to, or 0. */
-  readonly signs: Int8Array;
-  /** Each neuron's α, or its β once it is split; then the margins' weights in the objective. */
+  /** They hold at the part's counterexamples. A neuron that is split has a range on one side of 0. */
+  readonly ranges: Ranges;
+  /** Each neuron's α, or its β once it has a sign; then the margins' weights in the objective. */
   readonly parameters: Float32Array;
   readonly steps: number;
 }
@@ -21,13 +21,13 @@ interface Case extends Part {
 const BATCHES = { cpu: [4, 32], cuda: [32, 1024] };
 
 /** Steps of gradient ascent: for a whole region, for a part, and for a part with nothing left to split. */
-const [ROOT_STEPS, PART_STEPS, LEAF_STEPS] = [30, 10, 300];
+const [ROOT_STEPS, PART_STEPS, LEAF_STEPS] = [30, 5, 300];
 
 /** Adam's settings. The step shrinks to this share of its first size. */
-const [RATE, LAST_RATE, MOMENTUM, MEMORY] = [0.15, 0.15, 0.7, 0.99];
+const [RATE, LAST_RATE, MOMENTUM, MEMORY] = [0.7, 0.12, 0.7, 0.99];
 
 /** A neuron under its tangent costs the bound nothing directly, but splitting it still constrains the region. */
-const TANGENT_SHARE = 0.3;
+const TANGENT_SHARE = 0.05;
 
 function trace({ skeleton, balls }: Problem, size: number, scale: number): Record<string, Tensor> {
   const { layers, margins } = skeleton;
@@ -36,55 +36,34 @@ function trace({ skeleton, balls }: Problem, size: number, scale: number): Recor
     ...layers.map(({ size: width }, k) => input(`parameters ${k}`, width)),
     input(`parameters ${layers.length}`, margins.size),
   ];
-  const choices = layers.map((layer, k) => {
-    const signs = input(`signs ${k}`, layer.size);
-    const lower = Tensor.data(layer.lower).mul(signs.step().neg().add(1));
-    const upper = Tensor.data(layer.upper).mul(signs.neg().step().neg().add(1));
+  const choices = layers.map(({ size: width }, k) => {
+    const [lower, upper] = [input(`lower ${k}`, width), input(`negated ${k}`, width).neg()];
+    const signs = upper.step().sub(lower.neg().step());
     return { lower, upper, alpha: parameters[k], push: signs.mul(parameters[k]).mul(scale) };
   });
   const pass = backward(skeleton, mixOf(margins, parameters[layers.length]), choices);
   const bound = overRegion(pass, skeleton, balls);
-  const costs = pass.weights.map((weight, k) => weight.neg().max(weight.mul(TANGENT_SHARE)).mul(pass.heights[k]));
   const listed = (name: string, list: readonly Tensor[]): [string, Tensor][] =>
     list.map((tensor, k) => [`${name} ${k}`, tensor]);
-  const { coefficients } = pass;
-  const slopes = coefficients.view([size, 1, skeleton.inputs], coefficients.strides);
-  return Object.fromEntries([
-    ["bound", bound],
-    ["slopes", slopes],
-    ...listed("ascent", gradients(bound, parameters)),
-    ...listed("costs", costs),
-  ]);
-}
-
-/** The same skeleton, with each layer's bounds from a backward pass where that is tighter. */
-async function tightened({ skeleton, balls, job }: Problem): Promise<Skeleton> {
-  if (skeleton.layers.length < 2) return skeleton;
-  const plan = await job.plan(freshKey(), function* () {
-    const { choices } = tighten(skeleton, (pass) => overRegion(pass, skeleton, balls));
-    yield;
-    return Object.fromEntries(
-      choices.flatMap(({ lower, upper }, k) => [
-        [`lower ${k}`, lower],
-        [`upper ${k}`, upper],
-      ]),
-    );
-  });
-  const ends = await job.run(plan, {}, { isLast: true });
   return {
-    ...skeleton,
-    layers: skeleton.layers.map(
-      (layer, k): Layer => ({ ...layer, lower: ends[`lower ${k}`], upper: ends[`upper ${k}`] }),
-    ),
+    bound,
+    constant: pass.constant,
+    coefficients: pass.coefficients,
+    ...Object.fromEntries([...listed("ascent", gradients(bound, parameters)), ...listed("weights", pass.weights)]),
   };
 }
 
+/** How far a neuron's relaxation is from it at worst, which is 0 once it has a sign. */
+function heightOf(ranges: Ranges, j: number): number {
+  const [below, above] = [-ranges[j], -ranges[ranges.length / 2 + j]];
+  return below > 0 && above > 0 ? (below * above) / (below + above) : 0;
+}
+
 /** The best that the ascent reached for one case, and what it saw there. */
-interface Reached {
+interface Reached extends Cut {
   bound: number;
   parameters: Float32Array;
-  costs: Float64Array;
-  slopes: Float64Array;
+  weights: Float64Array;
 }
 
 class Optimiser {
@@ -106,7 +85,7 @@ class Optimiser {
   }
 
   /** A program's tensors by layer, from a row for each case. */
-  private spread(name: string, rows: readonly (Float32Array | Int8Array)[], size: number): [string, Float64Array][] {
+  private spread(name: string, rows: readonly (Float32Array | Float64Array)[], size: number): [string, Float64Array][] {
     let end = 0;
     return this.widths.map((width, k) => {
       const values = new Float64Array(size * width);
@@ -129,7 +108,7 @@ class Optimiser {
 
   /** One step of Adam, after which α is in [0, 1], β is not negative, and the weights are a mix of the clause's margins. */
   private climb(
-    { signs, clause }: Case,
+    { ranges, clause }: Case,
     parameters: Float32Array,
     ascent: Float64Array,
     [mean, square]: Float64Array[],
@@ -142,7 +121,8 @@ class Optimiser {
       square[j] += (1 - MEMORY) * (ascent[j] ** 2 - square[j]);
       return Math.max(0, parameters[j] + (rate * correction * mean[j]) / (Math.sqrt(square[j]) + 1e-30));
     };
-    for (let j = 0; j < this.neurons; j++) parameters[j] = signs[j] === 0 ? Math.min(1, moved(j)) : moved(j);
+    for (let j = 0; j < this.neurons; j++)
+      parameters[j] = ranges[j] < 0 && ranges[this.neurons + j] < 0 ? Math.min(1, moved(j)) : moved(j);
     if (clause.length === 1) return;
     const places = clause.map((margin) => this.neurons + margin);
     const average = places.reduce((sum, j) => sum + ascent[j] * parameters[j], 0);
@@ -158,25 +138,28 @@ class Optimiser {
       yield;
       return trace(problem, size, scale);
     });
-    const signs = this.spread(
-      "signs",
-      cases.map((own) => own.signs),
-      size,
+    const ends = ["lower", "negated"].flatMap((name, side) =>
+      this.spread(
+        name,
+        cases.map(({ ranges }) => ranges.subarray(side * this.neurons, (side + 1) * this.neurons)),
+        size,
+      ),
     );
     const current = cases.map(({ parameters }) => parameters.slice());
     const moments = current.map(({ length }) => [new Float64Array(length), new Float64Array(length)]);
     const reached = new Array<Reached>(cases.length);
     const steps = Math.max(...cases.map((own) => own.steps));
     for (let step = 1; step <= steps && !range(cases.length).every((i) => isProof(reached[i]?.bound)); step++) {
-      const results = await job.run(plan, Object.fromEntries([...signs, ...this.spread("parameters", current, size)]));
+      const results = await job.run(plan, Object.fromEntries([...ends, ...this.spread("parameters", current, size)]));
       for (const [i, own] of cases.entries()) {
         const bound = results.bound[i];
         if (!(bound <= reached[i]?.bound))
           reached[i] = {
             bound,
             parameters: current[i].slice(),
-            costs: this.gathered("costs", results, i),
-            slopes: rowOf(results.slopes, i, skeleton.inputs),
+            weights: this.gathered("weights", results, i),
+            constant: results.constant[i],
+            coefficients: rowOf(results.coefficients, i, skeleton.symbols.length),
           };
         if (!isProof(reached[i].bound))
           this.climb(
@@ -193,10 +176,10 @@ class Optimiser {
   }
 }
 
-export async function splitNeurons(given: Problem): Promise<Branching> {
-  const problem = { ...given, skeleton: await tightened(given) };
+export async function splitNeurons(problem: Problem): Promise<Branching> {
   const { skeleton, balls, clauses, job, hunt } = problem;
   const [optimiser, sizes] = [new Optimiser(problem), BATCHES[job.options.device.name]];
+  const [narrower, { neurons }] = [await Narrower.of(problem), optimiser];
   const around = {
     ...balls,
     centre: new Float64Array(),
@@ -204,37 +187,45 @@ export async function splitNeurons(given: Problem): Promise<Branching> {
       ? { positions: [0], width: skeleton.inputs }
       : { positions: range(balls.positions.length), width: skeleton.inputs / balls.positions.length }),
   };
-  let least = Number.POSITIVE_INFINITY;
+  let least = problem.needsLeast ? Number.POSITIVE_INFINITY : Number.MIN_VALUE;
 
   const divide = async (cases: Case[]): Promise<Case[] | undefined> => {
-    const reached = await optimiser.run(cases, cases.length <= sizes[0] ? sizes[0] : sizes[1]);
+    const size = cases.length <= sizes[0] ? sizes[0] : sizes[1];
+    const reached = await optimiser.run(cases, size);
+    // The weights of a mix add up to 1 only within float32's rounding.
+    for (const { bound } of reached) if (isProof(bound)) least = Math.min(least, bound * (1 - 1e-6));
+    const open = range(cases.length).filter((i) => !isProof(reached[i].bound));
+    if (open.some((i) => !Number.isFinite(reached[i].bound))) return undefined;
+    const narrowed = await narrower.narrow(
+      open.map((i) => cases[i].ranges),
+      open.map((i) => reached[i]),
+      size,
+    );
     const [children, points]: [Case[], Float64Array[]] = [[], []];
     let isStuck = false;
-    for (const [i, { bound, parameters, costs, slopes }] of reached.entries()) {
-      const own = cases[i];
-      // The weights of a mix add up to 1 only within float32's rounding.
-      if (isProof(bound)) least = Math.min(least, bound * (1 - 1e-6));
-      if (isProof(bound)) continue;
+    for (const [place, i] of open.entries()) {
+      const [{ bound, parameters, weights, coefficients }, ranges] = [reached[i], narrowed[place]];
+      const own = { ...cases[i], ranges, parameters, bound };
       points.push(
         furthest(
           around,
-          slopes.map((slope) => -slope),
+          coefficients.subarray(0, skeleton.inputs).map((slope) => -slope),
         ),
       );
-      const at = costs.reduce((best, cost, j) => (cost > costs[best] ? j : best), 0);
-      if (costs[at] > 0 && Number.isFinite(bound)) {
-        const start = parameters.with(at, 0);
-        for (const sign of [1, -1])
-          children.push({
-            ...own,
-            signs: own.signs.with(at, sign),
-            parameters: start,
-            bound,
-            share: own.share / 2,
-            steps: PART_STEPS,
-          });
-      } else if (own.steps < LEAF_STEPS && optimiser.neurons + own.clause.length > 1)
-        children.push({ ...own, parameters, bound, steps: LEAF_STEPS });
+      let [at, most, isEmpty] = [0, 0, false];
+      for (let j = 0; j < neurons; j++) {
+        const height = heightOf(ranges, j);
+        const cost = Math.max(-weights[j], weights[j] * TANGENT_SHARE) * height;
+        if (cost > most) [at, most] = [j, cost];
+        if (height === 0 && heightOf(cases[i].ranges, j) > 0) parameters[j] = 0;
+        isEmpty ||= ranges[j] + ranges[neurons + j] > 0;
+      }
+      if (isEmpty) continue;
+      if (most > 0) {
+        const halved = { ...own, parameters: parameters.with(at, 0), share: own.share / 2, steps: PART_STEPS };
+        children.push(...[at, neurons + at].map((end) => ({ ...halved, ranges: ranges.with(end, 0) })));
+      } else if (own.steps < LEAF_STEPS && neurons + own.clause.length > 1)
+        children.push({ ...own, steps: LEAF_STEPS });
       else isStuck = true;
     }
     return (points.length > 0 && (await hunt?.(points))) || isStuck ? undefined : children;
@@ -245,8 +236,11 @@ export async function splitNeurons(given: Problem): Promise<Branching> {
     const mix = range(skeleton.margins.size).map((margin) => Number(clause.includes(margin)) / new Set(clause).size);
     return {
       clause,
-      signs: new Int8Array(optimiser.neurons),
-      parameters: Float32Array.from([...slopes, ...mix]),
+      ranges: narrower.whole,
+      parameters: Float32Array.from([
+        ...slopes.map((slope, j) => (heightOf(narrower.whole, j) > 0 ? slope : 0)),
+        ...mix,
+      ]),
       steps: ROOT_STEPS,
       bound: 0,
       share: 1 / clauses.length,

@@ -27,10 +27,14 @@ export interface Choice {
   readonly push?: Tensor;
 }
 
-export interface Pass {
-  /** The objective is at least constant + coefficients · symbols. */
+/** constant + coefficients · symbols. */
+export interface Form {
   readonly constant: Tensor;
   readonly coefficients: Tensor;
+}
+
+/** The objective is at least this form. */
+export interface Pass extends Form {
   /** For each layer, [b, r, j]: the coefficient A of each neuron, and how far its relaxation is from it at worst. */
   readonly weights: readonly Tensor[];
   readonly heights: readonly Tensor[];
@@ -82,7 +86,7 @@ export function overBox({ constant, coefficients }: Pass, lower: Tensor, upper: 
 }
 
 /** The same over the whole region: the input's balls, and [−1, 1] for every other symbol. */
-export function overRegion({ constant, coefficients }: Pass, { inputs }: Skeleton, { norm, positions }: Balls): Tensor {
+export function overRegion({ constant, coefficients }: Form, { inputs }: Skeleton, { norm, positions }: Balls): Tensor {
   if (norm === "inf") return constant.sub(coefficients.abs().sum(-1));
   const [batch, rows, count] = coefficients.shape;
   const [first, second, across] = coefficients.strides;
