@@ -153,7 +153,7 @@ class Optimiser {
       const results = await job.run(plan, Object.fromEntries([...ends, ...this.spread("parameters", current, size)]));
       for (const [i, own] of cases.entries()) {
         const bound = results.bound[i];
-        if (!(bound <= reached[i]?.bound))
+        if (!reached[i] || bound > reached[i].bound)
           reached[i] = {
             bound,
             parameters: current[i].slice(),

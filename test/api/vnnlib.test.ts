@@ -95,6 +95,8 @@ describe("a query on the identity", () => {
 
   it.each([
     [`${unit}\n(assert (>= (* Y_0 Y_1) 1))`, /line 7, column 13: a product/],
+    [`${unit}\n(assert (>= (* 1.${"0".repeat(323)}2 X_0) X_0))`, /line 7, column 9: .* too small/],
+    [`${unit}\n(assert (<= (* 1e-200 X_0) 1e200))`, /line 7, column 9: the bound is too large/],
     [`${unit}\n(assert (>= Y_2 1))`, /line 7, column 13: Y_2 is not/],
     [`${unit}\n(assert (>= X_0 Y_0))`, /line 7, column 9: .* only boxes/],
     [`${unit}\n(assert (not (>= Y_0 1)))`, /line 7, column 9: expected and/],

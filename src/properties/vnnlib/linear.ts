@@ -61,10 +61,12 @@ export function orderOf(a: Root, b: Root): number {
   return b.offset.times(a.weight).cmp(a.offset.times(b.weight)) * a.weight.s * b.weight.s;
 }
 
-export function rootOf(weight: Big, offset: Big): Root {
+/** Both numbers must be tame, so that the estimate is within a few floats. Nothing, if the root is too large. */
+export function rootOf(weight: Big, offset: Big): Root | undefined {
   const sideOf = (x: number): number => exactly(x).times(weight).cmp(offset.neg()) * weight.s;
   const estimate = -offset.toNumber() / weight.toNumber() + 0;
-  const side = Number.isFinite(estimate) ? sideOf(estimate) : 0;
+  if (Math.abs(estimate) > 10 ** (LARGEST_EXPONENT + 1)) return undefined;
+  const side = sideOf(estimate);
   let other = estimate;
   if (side !== 0)
     do other = stepped(other, -side);

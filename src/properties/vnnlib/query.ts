@@ -108,6 +108,10 @@ class Reader {
     }
   }
 
+  private tame(where: Expression, form: Linear): Linear {
+    return isTame(form) ? form : this.fail(where, "the number is too large, too small or too long");
+  }
+
   private variableAt(where: Expression, word: string): number {
     const known = this.flat.get(word);
     if (known !== undefined) return known;
@@ -135,8 +139,7 @@ class Reader {
       const parts = operands.map((operand) => this.linear(operand));
       const product = (a: Linear, b: Linear): Linear => {
         if (a.terms.size > 0 && b.terms.size > 0) this.fail(where, "a product of variables is not linear");
-        const own = a.terms.size > 0 ? scaled(a, b.constant) : scaled(b, a.constant);
-        return isTame(own) ? own : this.fail(where, "the number is too large, too small or too long");
+        return this.tame(where, a.terms.size > 0 ? scaled(a, b.constant) : scaled(b, a.constant));
       };
       if (head.word === "*") result = parts.reduce(product);
       else
@@ -144,15 +147,17 @@ class Reader {
           parts.map((part, i) => (head.word === "-" && (i > 0 || parts.length === 1) ? scaled(part, -1) : part)),
         );
     }
-    return isTame(result) ? result : this.fail(where, "the number is too large, too small or too long");
+    return this.tame(where, result);
   }
 
   /** form ≤ 0, or form < 0. */
   private atMost(where: Expression, form: Linear, isStrict: boolean): Alternatives {
     const [[index, weight] = [], ...others] = form.terms;
     if (index === undefined || !weight) return form.constant.lt(0) || (!isStrict && form.constant.eq(0)) ? [[]] : [];
-    if (index >= 0 && others.length === 0)
-      return [[{ input: index, isUpper: weight.gt(0), isStrict, ...rootOf(weight, form.constant) }]];
+    if (index >= 0 && others.length === 0) {
+      const root = rootOf(weight, form.constant) ?? this.fail(where, "the bound is too large");
+      return [[{ input: index, isUpper: weight.gt(0), isStrict, ...root }]];
+    }
     if ([...form.terms.keys()].some((own) => own >= 0))
       this.fail(where, "a constraint on an input can hold no other variable: only boxes are supported");
     const key = `${isStrict} ${form.constant} ${[...form.terms]}`;
@@ -181,7 +186,7 @@ class Reader {
     if (op === "or") return operands.flatMap((operand) => this.formula(operand));
     if (!/^([<>]=?|==?|!=)$/.test(op) || operands.length !== 2)
       this.fail(where, "expected and, or, or a comparison of two values");
-    const difference = sum([this.linear(operands[0]), scaled(this.linear(operands[1]), -1)]);
+    const difference = this.tame(where, sum([this.linear(operands[0]), scaled(this.linear(operands[1]), -1)]));
     const side = (sign: number, isStrict: boolean): Alternatives =>
       this.atMost(where, sign > 0 ? difference : scaled(difference, -1), isStrict);
     if (op === "!=") return [...side(1, true), ...side(-1, true)];
