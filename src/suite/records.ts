@@ -39,7 +39,13 @@ async function rowsWithModels(path: string): Promise<{ line: number; cells: stri
 }
 
 export async function readInstances(path: string): Promise<Listed[]> {
-  return (await rowsWithModels(path)).map(({ line, cells: [onnx, vnnlib, limit, ...rest] }) => {
+  const rows = await rowsWithModels(path);
+  const grouped = rows.some(({ cells }) => cells[2]?.includes(",")) ? /^[1-9]\d{0,2}[.,]\d{3}$/ : undefined;
+  return rows.map(({ line, cells: [onnx, vnnlib, limit, ...rest] }) => {
+    if (grouped?.test(limit))
+      throw new InputError(
+        `${path}, line ${line}: ${limit} may be thousands or a fraction; write it with no separator`,
+      );
     const timeout = limit ? numberIn(limit) : undefined;
     if (!onnx || !vnnlib || rest.some(Boolean) || !(timeout === undefined || timeout > 0))
       throw new InputError(`${path}, line ${line}: expected a model, a query and a timeout in seconds`);

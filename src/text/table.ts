@@ -78,13 +78,16 @@ interface Cells {
   readonly problem?: string;
 }
 
+/** Around a table that was copied from Markdown. */
+const FENCE = /^```\w*$/;
+
 /** A row whose quotes are wrong ends with its own line, so that it takes no others with it. */
 function split(source: string, delimiter: string, quoteChar = '"'): Cells[] {
   const rows: Cells[] = [];
   for (let [rest, line] = [source, 1]; rest; ) {
     let [start, next] = [0, ""];
     const step = ({ data, errors: [error], meta }: Papa.ParseStepResult<string[]>, parser: Papa.Parser): void => {
-      if (data.some((cell) => cell.trim()))
+      if (data.some((cell) => cell.trim()) && !FENCE.test(data.join("")))
         rows.push({ line, cells: data.map((cell) => cell.trim()), problem: error?.message });
       line += error ? 1 : data.join("").split("\n").length;
       if (error) next = rest.slice(rest.indexOf("\n", start) + 1 || rest.length);

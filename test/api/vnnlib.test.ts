@@ -269,6 +269,12 @@ describe("the competition's files", () => {
     });
   });
 
+  it("are refused where a timeout can be read in two ways", () => {
+    const file = join(folder, "grouped.csv");
+    writeFileSync(file, 'net.onnx,q.vnnlib,"1,000"\n');
+    return expect(runSuite({ file, out: join(folder, "grouped") })).rejects.toThrow(/line 1: 1,000 may be thousands/);
+  });
+
   it("tell namesakes in other folders apart", async () => {
     const write = (name, prefix, words) => {
       writeFileSync(

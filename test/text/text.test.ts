@@ -143,6 +143,7 @@ describe("a file of texts", () => {
     ["a.csv", '"good, very",1\n"""bad"" film",0'],
     ["a.jsonl", '{"text":"good, very","label":1}\n\n{"Label":"0","Text":"\\"bad\\" film"}'],
     ["a.csv", 'Review\ntext,polarity\n"good, very",1\n"""bad"" film",0\n'],
+    ["a.csv", '```csv\ntext,label\n"good, very",1\n"""bad"" film",0\n```\n'],
     ["a.json", JSON.stringify(rows)],
   ])("is read: %s, case %#", (name, source) => {
     expect(readRows(source, name)).toMatchObject(rows);
