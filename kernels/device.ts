@@ -51,6 +51,8 @@ export abstract class Device<Memory = unknown> extends tf.KernelBackend {
   abstract readonly name: BackendName;
   /** What does the work, for people. */
   abstract readonly description: string;
+  /** How many GPUs the machine has, if this is one. */
+  abstract readonly gpus: number;
   /** Its rough rate, in GEMM operations a second. */
   abstract readonly flops: number;
   /** The bytes of freed buffers that it keeps for reuse. */

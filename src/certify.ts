@@ -87,11 +87,15 @@ async function decide(model: Model, property: Property, options: RunOptions, sta
   return { ...found, ...(found?.verdict !== "falsified" && ending), ...ran } as BaseResult;
 }
 
+export function checkProperty(property: Property): void {
+  const kind = expectOneOf(Object.keys(KINDS), "the property's kind", property?.kind) as Property["kind"];
+  (KINDS[kind] as Kind<Property>).check(hasData(property) ? singleOf(property) : property);
+}
+
 function check(options: CertifyOptions): void {
   expectFields(options, "the argument of certify()", ["model", "property", "tokenizer", ...RUN_OPTIONS]);
   const { model, property, signal, tokenizer } = options;
-  const kind = expectOneOf(Object.keys(KINDS), "the property's kind", property?.kind) as Property["kind"];
-  (KINDS[kind] as Kind<Property>).check(hasData(property) ? singleOf(property) : property);
+  checkProperty(property);
   resolveOptions(options);
   signal?.throwIfAborted();
   if (model instanceof Model && model.isDisposed) throw new InputError("the model has been disposed");

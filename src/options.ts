@@ -48,9 +48,6 @@ function parseSize(size: number | string): number {
 }
 
 function deviceFor({ backend = "auto", device }: RunOptions): Device {
-  expectOneOf(["auto", "cuda", "cpu"], "backend", backend);
-  if (device !== undefined)
-    expectThat(Number.isInteger(device) && device >= 0, "device", "a GPU's index, from 0", device);
   const name = backend === "auto" && device ? "cuda" : backend;
   try {
     return openBackend(name, device);
@@ -60,13 +57,18 @@ function deviceFor({ backend = "auto", device }: RunOptions): Device {
   }
 }
 
-export function resolveOptions(options: RunOptions): {
-  device: Device;
-  domain: DomainName | "auto";
-  timeout: number;
-  maxMemory: number;
-  seed: number;
-} {
+interface Checked {
+  readonly domain: DomainName | "auto";
+  readonly timeout: number;
+  readonly maxMemory: number;
+  readonly seed: number;
+}
+
+/** It starts no backend. */
+export function checkOptions(options: RunOptions): Checked {
+  const { backend = "auto", device = 0 } = options;
+  expectOneOf(["auto", "cuda", "cpu"], "backend", backend);
+  expectThat(Number.isInteger(device) && device >= 0, "device", "a GPU's index, from 0", device);
   const { domain = "auto", precision = "float64", timeout = DEFAULT_TIMEOUT, seed = 0, signal, onProgress } = options;
   expectOneOf(["auto", "interval", "zonotope", "joint", "backward"], "domain", domain);
   expectOneOf(["float64"], "precision", precision);
@@ -81,11 +83,10 @@ export function resolveOptions(options: RunOptions): {
     "a size such as 512MiB or 4GiB",
     options.maxMemory,
   );
-  return {
-    device: deviceFor(options),
-    domain,
-    timeout,
-    maxMemory,
-    seed,
-  };
+  return { domain, timeout, maxMemory, seed };
 }
+
+export const resolveOptions = (options: RunOptions): Checked & { readonly device: Device } => ({
+  ...checkOptions(options),
+  device: deviceFor(options),
+});

@@ -20,6 +20,7 @@ function chooseMultiplier(choice: string | undefined): Multiplier {
 
 export class CpuDevice extends Device<Float64Array> {
   readonly name = "cpu";
+  readonly gpus = 0;
   readonly description: string;
   readonly flops: number;
   readonly hasBlas: boolean;

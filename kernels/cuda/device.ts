@@ -45,6 +45,7 @@ export interface CudaOptions {
 export class CudaDevice extends Device<bigint> {
   readonly name = "cuda";
   readonly description: string;
+  readonly gpus: number;
   readonly flops = 2.5e13;
   protected readonly poolLimit = 4 * 2 ** 30;
   private readonly driver: Driver;
@@ -70,6 +71,7 @@ export class CudaDevice extends Device<bigint> {
     this.driver = driver;
     driver.cuInit(0);
     const count = result32((out) => driver.cuDeviceGetCount(out));
+    this.gpus = count;
     if (device >= count)
       throw new UnavailableError(`there is no GPU ${device}: the driver reports ${count}, numbered from 0`);
     const gpu = result32((out) => driver.cuDeviceGet(out, device));

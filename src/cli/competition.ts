@@ -1,9 +1,9 @@
-// The commands for VNN-LIB and its competition: verify, supports, suite, compare and export.
+// The commands for VNN-LIB and its competition: verify, supports, compare and export.
 
 import { writeFile } from "node:fs/promises";
 import type { Command } from "commander";
 import { InputError, messageOf } from "../errors.js";
-import type { Comparison, ExportOptions, RunOptions, SuiteOptions, VnnlibResult } from "../index.js";
+import type { Comparison, ExportOptions, RunOptions, VnnlibResult } from "../index.js";
 import { parseNorm, parseNumber, parsePositions, parseWords } from "./arguments.js";
 import { short } from "./claims.js";
 import { type Row, table } from "./layout.js";
@@ -138,27 +138,6 @@ export function addCompetition(program: Command): void {
       if (!lines) throw new InputError(`name one of ${[...answers.keys()].map((name) => `--${name}`).join(", ")}`);
       print(lines, false, (own) => own.join("\n"));
     });
-
-  const suite = program
-    .command("suite")
-    .description("run the instances of an instances.csv; --timeout caps each one's own")
-    .argument("<file>", "rows of a model, a query and a timeout")
-    .requiredOption("--out <folder>", "where to write results.csv and results.jsonl")
-    .option(...JSON_FLAG);
-  withRunOptions(suite).action((file: string, { json, ...options }: Flags<SuiteOptions>) =>
-    watched(
-      async (hooks) => (await engine()).runSuite({ ...options, ...hooks, file }),
-      (result) => {
-        for (const error of result.errors.slice(0, MOST_LISTED)) complain(error);
-        const counts = Object.entries(result.counts).map(([word, count]) => `${count} ${word}`);
-        print(
-          result,
-          json,
-          ({ files, seconds }) => `${counts.join(", ")}, in ${short(seconds)} s. Wrote ${files.join(" and ")}.`,
-        );
-      },
-    ),
-  );
 
   program
     .command("compare")

@@ -1,7 +1,6 @@
 #!/usr/bin/env node
 // The zonocert command: arguments and printing. The engine loads only when a command runs, so --help is quick.
 
-import { createRequire } from "node:module";
 import { Command, CommanderError } from "commander";
 import { InputError } from "../errors.js";
 import type {
@@ -15,6 +14,7 @@ import type {
   RobustnessProperty,
   SafetyProperty,
 } from "../index.js";
+import { description, version } from "../version.js";
 import {
   parseConstraints,
   parseFeed,
@@ -44,6 +44,7 @@ import {
   watched,
   withRunOptions,
 } from "./shared.js";
+import { addSuites } from "./suites.js";
 
 function decide<P extends Property>(
   kind: P["kind"],
@@ -77,7 +78,6 @@ function inspect(model: string, { json, tokenizer }: Flags<LoadOptions>): Promis
   );
 }
 
-const { version, description } = createRequire(import.meta.url)("../../../package.json");
 const program = new Command("zonocert")
   .description(description)
   .version(version)
@@ -185,6 +185,7 @@ withRunOptions(withBalls(safety)).action((model: string, { scorer, lexicon, ...f
 );
 
 addCompetition(program);
+addSuites(program);
 
 modelCommand(program, "inspect", "show what a model holds, and whether it is supported").action(inspect);
 

@@ -19,7 +19,11 @@ export function print<T>(result: T, json: boolean | undefined, describe: (result
 }
 
 /** Runs `work` with a progress line, until it ends or Ctrl-C stops it. */
-export async function watched<T>(work: (hooks: LoadOptions) => Promise<T>, report: (result: T) => void): Promise<void> {
+export async function watched<T>(
+  work: (hooks: LoadOptions) => Promise<T>,
+  report: (result: T) => void,
+  afterwards?: string,
+): Promise<void> {
   const [line, interrupt] = [new ProgressLine(process.stderr), new AbortController()];
   // Only once, so that a second Ctrl-C ends the process at once.
   process.once("SIGINT", () => interrupt.abort());
@@ -31,12 +35,13 @@ export async function watched<T>(work: (hooks: LoadOptions) => Promise<T>, repor
   } catch (error) {
     if (!interrupt.signal.aborted) throw error;
     const proved = line.radius?.certified;
-    complain(`interrupted; ${proved ? `radius ${proved}` : "nothing"} had been proved`);
+    complain(`interrupted; ${afterwards ?? `${proved ? `radius ${proved}` : "nothing"} had been proved`}`);
     process.exitCode = EXIT.interrupted;
   }
 }
 
 export const JSON_FLAG = ["--json", "print the result as JSON"] as const;
+export const BACKEND_FLAG = ["--backend <name>", "auto, cuda or cpu (default: auto)", parseName] as const;
 export const DEVICE_FLAG = ["--device <n>", "the GPU's index (default: 0)", parseNumber] as const;
 
 export const modelCommand = (program: Command, name: string, summary: string): Command =>
@@ -50,7 +55,7 @@ export const modelCommand = (program: Command, name: string, summary: string): C
 export const withRunOptions = (command: Command): Command =>
   command
     .option("--domain <name>", "auto, interval, zonotope, joint or backward (default: auto)", parseName)
-    .option("--backend <name>", "auto, cuda or cpu (default: auto)", parseName)
+    .option(...BACKEND_FLAG)
     .option(...DEVICE_FLAG)
     .option("--precision <name>", "float64 (the default)", parseName)
     .option("--timeout <seconds>", "stop with the best result so far (default: 600)", parseNumber)

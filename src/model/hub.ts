@@ -30,7 +30,7 @@ const PART = "\\w[\\w.-]*";
 const SOURCE = new RegExp(`^hf:(${PART}/${PART})((?:/${PART})+\\.onnx)?$`);
 const SAFE_PATH = new RegExp(`^${PART}(/${PART})*$`);
 
-const COMPANIONS = [
+export const COMPANIONS = [
   "config.json",
   "tokenizer.json",
   "tokenizer_config.json",

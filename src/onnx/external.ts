@@ -12,7 +12,7 @@ function isInside(folder: string, path: string): boolean {
   return !isAbsolute(inner) && inner.split(sep)[0] !== "..";
 }
 
-async function locate(modelPath: string, location: string): Promise<string> {
+export async function locateExternal(modelPath: string, location: string): Promise<string> {
   const folder = resolve(dirname(modelPath));
   const outside = new Error("it lies outside the model's folder");
   if (isAbsolute(location) || !isInside(folder, resolve(folder, location))) throw outside;
@@ -32,7 +32,7 @@ export async function readExternal(
   const location = entries.get("location") ?? "";
   try {
     if (!modelPath) throw new Error("a model given as bytes has no folder; pass its path");
-    const path = await locate(modelPath, location);
+    const path = await locateExternal(modelPath, location);
     const file = await stat(path);
     if (!file.isFile()) throw new Error("it is not a file");
     const offset = Number(entries.get("offset") ?? 0);

@@ -7,13 +7,15 @@ import { finishWithPauses, type Task } from "../../kernels/task.js";
 import type { Tensor, Values } from "../../kernels/tensor.js";
 
 export interface Progress {
-  readonly stage: "download" | "prepare" | "bound" | "attack" | "branch" | "enumerate" | "expand" | "sample";
+  readonly stage: "download" | "prepare" | "bound" | "attack" | "branch" | "enumerate" | "expand" | "sample" | "suite";
   /** The share of this file, bound or attack that is done, from 0 to 1. */
   readonly fraction: number;
   /** The radius being tried. */
   readonly eps?: number;
-  /** For a data set, how many rows are done. */
+  /** For a data set or a suite, how many rows are done. */
   readonly rows?: { readonly done: number; readonly total: number };
+  /** For a suite, how many have each answer. */
+  readonly counts?: Readonly<Record<string, number>>;
   /** For safety, the bounds so far on the formula's first P or E. */
   readonly probability?: { readonly lower: number; readonly upper: number };
   /** In a radius search, what is known so far. */

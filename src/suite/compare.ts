@@ -88,15 +88,20 @@ function match(ours: readonly Answered[], theirs: readonly Answered[]): Pair[] {
   );
 }
 
-const isSolved = ({ answer }: Answered): boolean => answer === "sat" || answer === "unsat";
+export const isSolved = ({ answer }: Answered): boolean => answer === "sat" || answer === "unsat";
 
 const median = (values: number[]): number => values.sort((a, b) => a - b)[values.length >> 1];
 
-/** Each path is a results file, a log, a result file, or a folder of them. */
-export async function compare(oursPath: string, theirsPath: string): Promise<Comparison> {
+type Matching = Pick<Comparison, "unmatched"> & { readonly pairs: readonly Pair[] };
+
+export async function pairsOf(oursPath: string, theirsPath: string): Promise<Matching> {
   const [ours, theirs] = [await readAnswers(oursPath), await readAnswers(theirsPath)];
   const pairs = match(ours, theirs);
   if (pairs.length === 0) throw new InputError(`no instance of ${oursPath} can be told to be one of ${theirsPath}`);
+  return { pairs, unmatched: { ours: ours.length - pairs.length, theirs: theirs.length - pairs.length } };
+}
+
+export function comparisonOf({ pairs, unmatched }: Matching): Comparison {
   const both = pairs.filter((pair) => isSolved(pair.ours) && isSolved(pair.theirs));
   const timed = both
     .map((pair) => [Number(pair.ours.seconds), Number(pair.theirs.seconds)])
@@ -106,7 +111,7 @@ export async function compare(oursPath: string, theirsPath: string): Promise<Com
   const comparison: Comparison = {
     contradictions: both.filter((pair) => pair.ours.answer !== pair.theirs.answer),
     matched: pairs.length,
-    unmatched: { ours: ours.length - pairs.length, theirs: theirs.length - pairs.length },
+    unmatched,
     solved: { ours: solvedBy("ours").length, theirs: solvedBy("theirs").length },
     onlyOurs: solvedBy("ours").filter((pair) => !isSolved(pair.theirs)),
     onlyTheirs: solvedBy("theirs").filter((pair) => !isSolved(pair.ours)),
@@ -124,3 +129,7 @@ export async function compare(oursPath: string, theirsPath: string): Promise<Com
   };
   return JSON.parse(JSON.stringify(comparison));
 }
+
+/** Each path is a results file, a log, a result file, or a folder of them. */
+export const compare = async (ours: string, theirs: string): Promise<Comparison> =>
+  comparisonOf(await pairsOf(ours, theirs));

@@ -4,9 +4,10 @@ import { existsSync } from "node:fs";
 import { readdir, stat } from "node:fs/promises";
 import { basename, extname, join } from "node:path";
 import { InputError } from "../errors.js";
-import { parseJson, readText } from "../model/files.js";
+import { readText } from "../model/files.js";
 import type { VnnlibResult } from "../properties/vnnlib/types.js";
 import { readCells } from "../text/table.js";
+import { readStored, wordOf } from "./journal.js";
 
 export interface Listed {
   readonly onnx: string;
@@ -54,18 +55,19 @@ export async function readInstances(path: string): Promise<Listed[]> {
 }
 
 /** The contents of a competition's result file. */
-export function competitionAnswer({ answer, witness }: VnnlibResult): string {
+export function competitionAnswer(result: VnnlibResult): string {
+  const { witness } = result;
   const pairs = (letter: string, values: readonly number[]): string[] =>
     values.map((value, i) => `(${letter}_${i} ${value})`);
   const assignment =
     witness && `(${[...pairs("X", witness.input.values), ...pairs("Y", witness.output.values)].join("\n ")})\n`;
-  return `${answer === "timed-out" ? "timeout" : answer}\n${assignment ?? ""}`;
+  return `${wordOf({ result })}\n${assignment ?? ""}`;
 }
 
 /** α,β-CROWN says `safe-incomplete`, `unsafe-pgd` and the like in a batch, and early competitions said `holds` and `violated`. */
 function answerOf(word: string): string {
   const own = word.trim().toLowerCase();
-  return /^(unsat$|safe|holds|verified)/.test(own)
+  return /^(unsat$|safe|holds|verified|certified)/.test(own)
     ? "unsat"
     : /^(sat$|unsafe|violated|falsified)/.test(own)
       ? "sat"
@@ -95,27 +97,28 @@ function fromLog(text: string, path: string): Answered[] {
   return found;
 }
 
-function fromJsonLines(text: string, path: string): Answered[] {
-  return text
-    .split("\n")
-    .filter((line) => line.trim())
-    .map((line) => {
-      const { onnx, vnnlib, machine, result } = parseJson(line, path) as Answered & { result?: VnnlibResult };
-      const bounds = result?.bounds?.filter((bound) => bound !== null) ?? [];
-      return {
-        onnx,
-        vnnlib,
-        machine,
-        answer: result?.answer ?? "error",
-        seconds: result?.seconds,
-        bound: bounds.length > 0 ? bounds.reduce((a, b) => Math.min(a, b)) : undefined,
-      };
+async function fromJsonLines(path: string): Promise<Answered[]> {
+  const answers: Answered[] = [];
+  for await (const [, stored] of readStored(path)) {
+    if (!stored) continue;
+    const { model, name, machine, result } = stored;
+    const bounds = (result?.kind === "vnnlib" && result.bounds) || [];
+    const bound = bounds.length > 0 ? bounds.reduce((a, b) => Math.min(a, b)) : undefined;
+    answers.push({
+      onnx: model,
+      vnnlib: name,
+      machine,
+      answer: answerOf(wordOf(stored)),
+      seconds: result?.seconds,
+      bound,
     });
+  }
+  return answers;
 }
 
 async function fromFile(path: string): Promise<Answered[]> {
+  if (/\.jsonl$/i.test(path)) return fromJsonLines(path);
   const text = await readText(path);
-  if (/\.jsonl$/i.test(path)) return fromJsonLines(text, path);
   if (/^Result: /m.test(text)) return fromLog(text, path);
   const [, word] = /^\s*(sat|unsat|timeout|unknown|error)\s*(\(|$)/i.exec(text) ?? [];
   if (word) return [{ vnnlib: basename(path, extname(path)), answer: answerOf(word) }];

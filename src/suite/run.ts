@@ -1,93 +1,132 @@
-// Runs the instances of an instances.csv, and writes each result as it finishes.
+// Runs a suite: each instance that has no result yet, on this machine's workers or on a queue's.
 
-import { existsSync } from "node:fs";
-import { appendFile, mkdir } from "node:fs/promises";
-import { cpus } from "node:os";
-import { basename, dirname, join, resolve } from "node:path";
-import Papa from "papaparse";
-import { certify } from "../certify.js";
-import { InputError, messageOf } from "../errors.js";
-import { loadModel, type Model } from "../model/model.js";
-import { RUN_OPTIONS, type RunOptions, resolveOptions } from "../options.js";
-import { expectFields, expectThat } from "../properties/validate.js";
-import type { VnnlibResult } from "../properties/vnnlib/types.js";
-import { competitionAnswer, readInstances } from "./records.js";
+import { basename, dirname, resolve } from "node:path";
+import { InputError } from "../errors.js";
+import { checkOptions, RUN_OPTIONS, type RunOptions } from "../options.js";
+import { expectFields, expectThat, given } from "../properties/validate.js";
+import { type Entry, readEntries, SETTINGS, type Settings } from "./entries.js";
+import { Hasher, type Hashes, located, sha256 } from "./files.js";
+import { FORMAT, Journal } from "./journal.js";
+import { checkPool, type Executor, type Outcome, type PoolOptions, startPool } from "./pool.js";
+import { openQueue } from "./queue.js";
 
-export interface SuiteOptions extends RunOptions {
-  /** An instances.csv. Its paths are absolute, or relative to it. */
+/** A `timeout` caps each instance's own. The other options are for instances that give none. */
+export interface SuiteOptions extends RunOptions, PoolOptions {
+  /** A suite file, or an instances.csv. Its paths are absolute, or relative to it. */
   readonly file: string;
-  /** A folder that holds no results yet. */
+  /** The folder for the results. Those that it holds already are not run again. */
   readonly out: string;
+  /** A redis:// URL, at which workers take the instances. */
+  readonly queue?: string;
 }
 
 export interface SuiteResult {
-  /** By the competition's words. */
+  /** By verdict, or for a query by the competition's word. */
   readonly counts: Readonly<Record<string, number>>;
+  /** How many of them were there already. */
+  readonly resumed: number;
+  /** The first of them. */
   readonly errors: readonly string[];
   readonly files: readonly string[];
   readonly seconds: number;
 }
 
-/** Of each line of results.jsonl. */
-const FORMAT = 1;
+const [MOST_ERRORS, LONGEST_NAME] = [20, 200];
 
-/** Benchmarks list a file by its plain name, and ship it gzipped. */
-function locate(folder: string, name: string): string {
-  const path = resolve(folder, name);
-  return !existsSync(path) && existsSync(`${path}.gz`) ? `${path}.gz` : path;
+/** With `hashes`, or with the `error` that kept its files from being read. */
+interface Instance {
+  readonly key: string;
+  readonly entry: Entry;
+  readonly hashes?: Hashes;
+  readonly error?: string;
 }
 
-/** A `timeout` caps the file's own. */
-export async function runSuite(options: SuiteOptions): Promise<SuiteResult> {
-  const start = performance.now();
-  expectFields(options, "the argument of runSuite()", ["file", "out", ...RUN_OPTIONS]);
-  const { file, out, onProgress = () => {}, ...rest } = options;
-  for (const [name, path] of Object.entries({ file, out })) expectThat(typeof path === "string", name, "a path", path);
-  const machine = `${cpus()[0]?.model} × ${cpus().length}, ${resolveOptions(rest).device.description}`;
-  const [instances, folder] = [await readInstances(file), dirname(resolve(file))];
-  const files = ["results.csv", "results.jsonl"].map((name) => join(out, name));
-  if (files.some((own) => existsSync(own))) throw new InputError(`${out} holds results already; give another folder`);
-  await mkdir(out, { recursive: true }).catch((cause) => {
-    throw new InputError(`cannot write to ${out}: ${messageOf(cause)}`, { cause });
-  });
-
-  const [counts, errors]: [Record<string, number>, string[]] = [{}, []];
-  let loaded: { onnx: string; model: Model } | undefined;
-  try {
-    for (const [done, { onnx, vnnlib, timeout: listed }] of instances.entries()) {
-      const before = performance.now();
-      let outcome: { result?: VnnlibResult; error?: string };
-      try {
-        if (loaded?.onnx !== onnx) {
-          loaded?.model.dispose();
-          loaded = undefined;
-          loaded = { onnx, model: await loadModel(locate(folder, onnx)) };
-        }
-        const timeout = listed && rest.timeout ? Math.min(listed, rest.timeout) : (listed ?? rest.timeout);
-        const property = { kind: "vnnlib", query: locate(folder, vnnlib) } as const;
-        const rows = { done, total: instances.length };
-        outcome = {
-          result: await certify({
-            ...rest,
-            model: loaded.model,
-            property,
-            timeout,
-            onProgress: (progress) => onProgress({ ...progress, rows }),
-          }),
-        };
-      } catch (error) {
-        rest.signal?.throwIfAborted();
-        outcome = { error: messageOf(error) };
-        errors.push(`${onnx}, ${vnnlib}: ${outcome.error}`);
-      }
-      const [word] = outcome.result ? competitionAnswer(outcome.result).split("\n", 1) : ["error"];
-      counts[word] = (counts[word] ?? 0) + 1;
-      const row = [basename(folder), onnx, vnnlib, 0, word, ((performance.now() - before) / 1000).toFixed(6)];
-      await appendFile(files[1], `${JSON.stringify({ format: FORMAT, onnx, vnnlib, machine, ...outcome })}\n`);
-      await appendFile(files[0], `${Papa.unparse([row], { escapeFormulae: true })}\n`);
+async function* instancesOf(options: SuiteOptions, hasher: Hasher): AsyncGenerator<Instance> {
+  const [folder, repeats] = [dirname(resolve(options.file)), new Map<string, number>()];
+  for await (const listed of readEntries(options.file)) {
+    options.signal?.throwIfAborted();
+    const settings: Settings = Object.fromEntries(SETTINGS.map((name) => [name, listed[name] ?? options[name]]));
+    const timeout = Math.min(checkOptions(settings).timeout, options.timeout ?? Number.POSITIVE_INFINITY);
+    const entry = { ...listed, ...settings, timeout: Math.min(timeout, Number.MAX_VALUE) };
+    let found: Pick<Instance, "hashes" | "error">;
+    try {
+      const { model, property } = await hasher.of(await located(entry, folder));
+      found = { hashes: { model, property } };
+    } catch (error) {
+      if (!(error instanceof InputError)) throw error;
+      found = { error: error.message };
     }
-  } finally {
-    loaded?.model.dispose();
+    const same = sha256([entry, found.hashes]);
+    repeats.set(same, (repeats.get(same) ?? 0) + 1);
+    yield { key: repeats.get(same) === 1 ? same : sha256([same, repeats.get(same)]), entry, ...found };
   }
-  return { counts, errors, files, seconds: (performance.now() - start) / 1000 };
+}
+
+function nameOf({ name, property }: Entry): string {
+  const own = property as unknown as Record<string, unknown>;
+  const subject = ["text", "prompt", "image", "data", "prompts", "hops"]
+    .map((field) => own[field])
+    .find((value) => typeof value === "string");
+  return name ?? (own.query as string | undefined) ?? `${subject ?? own.kind}`.slice(0, LONGEST_NAME);
+}
+
+function check(options: SuiteOptions): void {
+  expectFields(options, "the argument of runSuite()", ["file", "out", "workers", "queue", ...RUN_OPTIONS]);
+  const { file, out, queue, workers, backend, device } = options;
+  for (const [name, path] of Object.entries({ file, out })) expectThat(typeof path === "string", name, "a path", path);
+  if (queue !== undefined && given(workers, backend, device) > 0)
+    throw new InputError("with a queue, each worker chooses its own workers, backend and device");
+  checkOptions(options);
+  checkPool(options);
+}
+
+export async function runSuite(options: SuiteOptions): Promise<SuiteResult> {
+  check(options);
+  const { file, out, queue, signal, onProgress = () => {} } = options;
+  const [start, hasher, folder] = [performance.now(), new Hasher(options), dirname(resolve(file))];
+  const wanted = new Set<string>();
+  for await (const { key } of instancesOf(options, hasher)) wanted.add(key);
+  if (wanted.size === 0) throw new InputError(`${file} has no instances`);
+
+  const [journal, total, errors] = [new Journal(out), wanted.size, [] as string[]];
+  const [instances, stop] = [instancesOf(options, hasher), new AbortController()];
+  let executor: Executor | undefined;
+  try {
+    await journal.resume(wanted);
+    const { counts, files } = journal;
+    const resumed = total - wanted.size;
+    let done = resumed;
+    const report = (): void =>
+      onProgress({ stage: "suite", fraction: done / total, rows: { done, total }, counts: { ...counts } });
+    const work = async (own: Executor): Promise<void> => {
+      for await (const { key, entry, hashes, error } of instances) {
+        if (!wanted.delete(key)) continue;
+        const outcome: Outcome = hashes ? await own.run({ key, entry, folder, hashes }) : { error };
+        stop.signal.throwIfAborted();
+        const { name: _, model, tokenizer, property, ...settings } = entry;
+        const described = { suite: basename(folder), name: nameOf(entry), model, tokenizer, property };
+        journal.add({ format: FORMAT, key, ...described, options: settings, hashes, ...outcome });
+        if (outcome.error && errors.length < MOST_ERRORS) errors.push(`${model}, ${described.name}: ${outcome.error}`);
+        done++;
+        report();
+      }
+    };
+    if (wanted.size > 0) {
+      const own = await (queue === undefined ? startPool(options) : openQueue(queue));
+      executor = own;
+      signal?.throwIfAborted();
+      report();
+      await new Promise((settle, reject) => {
+        signal?.addEventListener("abort", () => reject(signal.reason), { signal: stop.signal });
+        Promise.all(Array.from({ length: own.width }, () => work(own))).then(settle, reject);
+      });
+    }
+    if (wanted.size > 0)
+      throw new InputError("the suite's files changed while it ran; the same command runs what is left");
+    return { counts, resumed, errors, files, seconds: (performance.now() - start) / 1000 };
+  } finally {
+    stop.abort();
+    await executor?.close();
+    journal.close();
+  }
 }

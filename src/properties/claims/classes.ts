@@ -23,8 +23,10 @@ export function labelIndex(
   classes: number,
 ): number {
   const text = typeof label === "string" ? label.trim().toLowerCase() : undefined;
+  // A data frame writes a column of whole numbers as 1.0.
+  const index = text?.replace(/^(\d+)[.,]0+$/, "$1");
   const matches = range(classes).filter(
-    (i) => i === label || (text !== undefined && [`${i}`, nameOf(i)?.toLowerCase()].includes(text)),
+    (i) => i === label || index === `${i}` || (text !== undefined && text === nameOf(i)?.toLowerCase()),
   );
   if (matches.length === 1) return matches[0];
   const problem =

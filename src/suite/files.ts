@@ -1,0 +1,126 @@
+// The files that an instance reads: where they are, and hashes of what they hold.
+
+import { createHash } from "node:crypto";
+import { createReadStream, existsSync, statSync } from "node:fs";
+import { dirname, join, resolve } from "node:path";
+import { pipeline } from "node:stream/promises";
+import { InputError, messageOf } from "../errors.js";
+import { findFile, locateModel, readBytes } from "../model/files.js";
+import { COMPANIONS, type FetchOptions, fetchModel, isRemote } from "../model/hub.js";
+import { locateExternal } from "../onnx/external.js";
+import { externalLocations } from "../onnx/read.js";
+import type { Entry } from "./entries.js";
+
+export interface Hashes {
+  readonly model: string;
+  readonly property: string;
+}
+
+/** The fields of any property in which a string is a path. */
+const PATHS = ["query", "image", "data", "synonyms", "variants", "prompts", "hops"];
+
+export const sha256 = (value: unknown): string => createHash("sha256").update(JSON.stringify(value)).digest("hex");
+
+/** Benchmarks list a file by its plain name, and ship it gzipped. */
+function locate(folder: string, name: string): string {
+  if (isRemote(name)) return name;
+  const path = resolve(folder, name);
+  return !existsSync(path) && existsSync(`${path}.gz`) ? `${path}.gz` : path;
+}
+
+type Change = (path: string) => string | Promise<string>;
+
+/** The property with each path of a file, and of a scorer's model, changed. */
+async function mapPaths({ property }: Entry, file: Change, model: Change): Promise<Entry["property"]> {
+  const own: Record<string, unknown> = { ...property };
+  const changed = (value: unknown, change: Change): unknown => (typeof value === "string" ? change(value) : value);
+  for (const field of PATHS) if (field in own) own[field] = await changed(own[field], file);
+  for (const [field, change] of Object.entries({ lexicons: file, scorers: model })) {
+    if (!own[field]) continue;
+    const table: Record<string, unknown> = { ...own[field] };
+    for (const [name, value] of Object.entries(table)) {
+      const { model: inner } = value as { model?: unknown };
+      table[name] = inner
+        ? { ...(value as object), model: await changed(inner, change) }
+        : await changed(value, change);
+    }
+    own[field] = table;
+  }
+  return own as unknown as Entry["property"];
+}
+
+/** The same instance, with paths that hold from any working folder. */
+export async function located(entry: Entry, folder: string): Promise<Entry> {
+  const place = (name: string): string => locate(folder, name);
+  const { model, tokenizer } = entry;
+  return {
+    ...entry,
+    model: place(model),
+    tokenizer: tokenizer && place(tokenizer),
+    property: await mapPaths(entry, place, place),
+  };
+}
+
+/** Reads each file once for as long as it is unchanged. */
+export class Hasher {
+  private readonly known = new Map<string, { stamp: string; value: unknown }>();
+
+  constructor(private readonly options: FetchOptions = {}) {}
+
+  private async remembered<T>(kind: string, path: string, make: () => Promise<T>): Promise<T> {
+    try {
+      const file = statSync(path);
+      if (!file.isFile()) throw new Error("it is not a file");
+      const [key, stamp] = [`${kind} ${path}`, `${file.ino} ${file.size} ${file.ctimeMs}`];
+      if (this.known.get(key)?.stamp !== stamp) this.known.set(key, { stamp, value: await make() });
+      return this.known.get(key)?.value as T;
+    } catch (cause) {
+      throw cause instanceof InputError ? cause : new InputError(`cannot read ${path}: ${messageOf(cause)}`, { cause });
+    }
+  }
+
+  private file(path: string): Promise<string> {
+    return this.remembered("hash", path, async () => {
+      const hash = createHash("sha256");
+      await pipeline(createReadStream(path), hash, { signal: this.options.signal });
+      return hash.digest("hex");
+    });
+  }
+
+  /** Its ONNX files, their external data, and its tokenizer and configuration. */
+  private async filesOf(source: string, tokenizer?: string): Promise<string[]> {
+    const { paths, folders } = await locateModel(isRemote(source) ? await fetchModel(source, this.options) : source);
+    const files = [...paths];
+    for (const path of paths)
+      files.push(
+        ...(await this.remembered("data", path, async () => {
+          const names = new Set(externalLocations(await readBytes(path), path));
+          return Promise.all([...names].map((name) => locateExternal(path, name)));
+        })),
+      );
+    const given =
+      tokenizer === undefined ? [] : /\.json$/i.test(tokenizer) ? [tokenizer] : [join(tokenizer, "tokenizer.json")];
+    const beside = [folders, given.map(dirname)].flatMap((own) =>
+      COMPANIONS.flatMap((name) => findFile(own, name) ?? []),
+    );
+    return [...files, ...given, ...beside];
+  }
+
+  /** With the bytes of its files. */
+  async model(source: string, tokenizer?: string): Promise<{ hash: string; bytes: number }> {
+    const [files, hashes]: string[][] = [await this.filesOf(source, tokenizer), []];
+    for (const path of files) hashes.push(await this.file(path));
+    return { hash: sha256(hashes), bytes: files.reduce((sum, path) => sum + statSync(path).size, 0) };
+  }
+
+  /** Of an instance that has been `located`. They depend on no path. */
+  async of(entry: Entry): Promise<Hashes & { bytes: number }> {
+    const { hash: model, bytes } = await this.model(entry.model, entry.tokenizer);
+    const hashed = await mapPaths(
+      entry,
+      (path) => this.file(path),
+      async (path) => (await this.model(path)).hash,
+    );
+    return { model, property: sha256(hashed), bytes };
+  }
+}
