@@ -3,7 +3,7 @@
 import { einsum } from "../../kernels/einsum.js";
 import { range } from "../../kernels/shape.js";
 import { Tensor } from "../../kernels/tensor.js";
-import { backward, objectiveOf, overBox, type Pass, tighten } from "../domains/backward/pass.js";
+import { backward, mixOf, overBox, type Pass, tighten } from "../domains/backward/pass.js";
 import type { Skeleton } from "../domains/backward/skeleton.js";
 import { TINY } from "../domains/rounding.js";
 import { rowOf } from "./balls.js";
@@ -19,16 +19,30 @@ interface Box extends Part {
 /** Sizes of batches: one for the first few boxes, and one that keeps the device busy. */
 const BATCHES = { cpu: [4, 32], cuda: [64, 4096] };
 
+/** The longest clause whose margins are summed in pairs, and about the most sums. Each costs as much as a neuron. */
+const [MOST_PAIRED, MOST_SUMS] = [6, 64];
+
 /** A box this thin, as a share of the whole, is given up. */
 const THINNEST = 1e-9;
 
-/** For each box and margin: a lower `bound`, its `slopes` in the inputs, and the `blame` of each input for its slack. */
-function trace(skeleton: Skeleton, size: number): Record<"bound" | "slopes" | "blame", Tensor> {
+/** For each box and sum of margins: a lower `bound`, its `slopes` in the inputs, and the `blame` of each input for its slack. */
+function trace(
+  skeleton: Skeleton,
+  sums: readonly (readonly number[])[],
+  size: number,
+): Record<"bound" | "slopes" | "blame", Tensor> {
   const [lower, upper] = ["lower", "upper"].map((name) => Tensor.input(name, [size, 1, skeleton.inputs]));
   const least = (pass: Pass): Tensor => overBox(pass, lower, upper);
   const { choices, passes } = tighten(skeleton, least);
-  const last = backward(skeleton, objectiveOf(skeleton.margins), choices);
-  const shape = [size, skeleton.margins.size, skeleton.inputs];
+  const mix = Float64Array.from(
+    sums.flatMap((sum) => range(skeleton.margins.size).map((margin) => +sum.includes(margin))),
+  );
+  const last = backward(
+    skeleton,
+    mixOf(skeleton.margins, Tensor.data(mix, [1, sums.length, skeleton.margins.size])),
+    choices,
+  );
+  const shape = [size, sums.length, skeleton.inputs];
   // A neuron's slack is shared out by how much of its range each input makes.
   const blames = passes.map(([low, high], k) => {
     const spreads = low.coefficients.abs().add(high.coefficients.abs()).mul(upper.sub(lower));
@@ -36,6 +50,20 @@ function trace(skeleton: Skeleton, size: number): Record<"bound" | "slopes" | "b
   });
   const blame = blames.reduce((a, b) => a.add(b), upper.sub(lower).mul(TINY));
   return { bound: least(last), slopes: last.coefficients.expand(shape), blame: blame.expand(shape) };
+}
+
+/**
+ * A clause also holds where a sum of its margins is positive. In a sum the neurons' coefficients cancel, so it may be
+ * proved where no margin is. Returns the sums, the margins themselves first, and each clause as indices of them.
+ */
+function withSums({ skeleton, clauses }: Problem): { sums: (readonly number[])[]; clauses: Problem["clauses"] } {
+  const sums: (readonly number[])[] = range(skeleton.margins.size).map((margin) => [margin]);
+  const extended = clauses.map((clause) => {
+    const pairs = clause.length <= MOST_PAIRED ? clause.flatMap((a, i) => clause.slice(0, i).map((b) => [a, b])) : [];
+    const more = sums.length > MOST_SUMS ? [] : [...pairs, ...(clause.length > 2 ? [clause] : [])];
+    return [...clause, ...more.map((sum) => sums.push(sum) - 1)];
+  });
+  return { sums, clauses: extended };
 }
 
 const best = (clause: readonly number[], bounds: Float64Array): number =>
@@ -61,20 +89,16 @@ function clipped(box: Box, bounds: Float64Array, slopes: Float64Array): Pick<Box
 }
 
 export async function splitInputs(problem: Problem): Promise<Branching> {
-  const { skeleton, clauses, job, hunt, needsLeast } = problem;
-  const [count, margins, sizes, key] = [
-    skeleton.inputs,
-    skeleton.margins.size,
-    BATCHES[job.options.device.name],
-    freshKey(),
-  ];
+  const { skeleton, job, hunt, needsLeast } = problem;
+  const { sums, clauses } = withSums(problem);
+  const [count, margins, sizes, key] = [skeleton.inputs, sums.length, BATCHES[job.options.device.name], freshKey()];
   let [least, isComplete] = [needsLeast ? Number.POSITIVE_INFINITY : Number.MIN_VALUE, true];
 
   const divide = async (boxes: Box[]): Promise<Box[] | undefined> => {
     const size = boxes.length <= sizes[0] ? sizes[0] : sizes[1];
     const plan = await job.plan(`${key} ${size}`, function* () {
       yield;
-      return trace(skeleton, size);
+      return trace(skeleton, sums, size);
     });
     const ends = (end: "lower" | "upper"): Float64Array =>
       Float64Array.from(range(size * count), (i) => (boxes[Math.floor(i / count)] ?? boxes[0])[end][i % count]);

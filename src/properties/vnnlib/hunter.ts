@@ -28,6 +28,9 @@ const CLEAR_WIN = 1e-5;
 /** Steps are these shares of the box, from the first to the last. */
 const [FIRST_STEP, LAST_STEP] = [0.25, 0.002];
 
+/** The smallest share of the box in which a search around the nearest point starts. */
+const NEAREST_SCALE = 1e-3;
+
 /** The nearest float32 from `lower` to `upper`, or else the nearest float64. */
 function inside(value: number, lower: number, upper: number): number {
   const clamped = Math.min(Math.max(value, lower), upper);
@@ -41,6 +44,8 @@ export class Hunter {
   found?: Found;
   readonly batch: number;
   private readonly random: () => number;
+  /** The point of the latest box that has come nearest to a witness. */
+  private nearest?: { readonly inner: Case["inner"]; readonly shortfall: number; readonly point: Float64Array };
 
   /** A condition holds where its element of `margins` is at most 0. `sizes` has each one's largest weight. */
   constructor(
@@ -107,10 +112,20 @@ export class Hunter {
     const { lower, upper } = box;
     const [size, count] = [lower.length, this.margins.width];
     const x = new Float64Array(batch * size);
-    for (let i = 0; i < batch; i++)
-      x.set(starts[i] ?? lower.map((low, a) => low + random() * (upper[a] - low)), i * size);
+    if (this.nearest?.inner !== box.inner) this.nearest = undefined;
+    const reaches = range(batch).map((i) => {
+      // A witness may fill a tiny part of the box, so half of the free points look around the nearest, at all scales.
+      const near = i >= starts.length && i % 2 === 0 ? this.nearest?.point : undefined;
+      const reach = near ? NEAREST_SCALE ** random() : i < starts.length ? 1 / 8 : 1;
+      const drawn = (low: number, a: number): number => {
+        const anywhere = low + random() * (upper[a] - low);
+        return near ? near[a] + reach * (anywhere - near[a]) : anywhere;
+      };
+      x.set(starts[i] ?? lower.map(drawn), i * size);
+      return reach;
+    });
     const aims = range(batch).map(() => Math.floor(random() * box.clauses.length));
-    let best = { shortfall: 0, point: x };
+    let best = { shortfall: Number.POSITIVE_INFINITY, point: x };
     for (let step = 0; step <= steps; step++) {
       const focus = new Float64Array(batch * count).fill(-1e30);
       for (const [i, aim] of aims.entries()) for (const margin of box.clauses[aim]) focus[i * count + margin] = 0;
@@ -123,13 +138,15 @@ export class Hunter {
       if (best.shortfall < 0 && step >= Math.min(steps, 4)) break;
       const length = FIRST_STEP * (LAST_STEP / FIRST_STEP) ** (step / steps);
       for (let i = 0; i < x.length && step < steps; i++) {
-        const [a, reach] = [i % size, i < starts.length * size ? length / 8 : length];
+        const [a, reach] = [i % size, length * reaches[Math.floor(i / size)]];
         x[i] = Math.min(
           Math.max(x[i] - (Math.sign(results.slope[i]) || 0) * reach * (upper[a] - lower[a]), lower[a]),
           upper[a],
         );
       }
     }
+    if (best.shortfall >= 0 && best.shortfall < (this.nearest?.shortfall ?? Number.POSITIVE_INFINITY))
+      this.nearest = { ...best, inner: box.inner };
     return best.shortfall < 0 && this.replay(best.point, box);
   }
 }
