@@ -82,6 +82,8 @@ const program = new Command("zonocert")
   .description(description)
   .version(version)
   .enablePositionalOptions()
+  // A mistyped flag is quoted, and a queue's URL may hold a password.
+  .configureOutput({ outputError: (text, write) => write(text.replace(/\/\/.*@/g, "//…@")) })
   .exitOverride();
 program.addHelpText(
   "after",

@@ -108,8 +108,9 @@ export async function splitInputs(problem: Problem): Promise<Branching> {
     for (const [i, whole] of boxes.entries()) {
       const [bounds, slopes] = [rowOf(results.bound, i, margins), rowOf(results.slopes, i, margins * count)];
       const open = whole.open.filter((clause) => {
-        const bound = bounds[best(clause, bounds)];
-        if (isProof(bound)) least = Math.min(least, bound);
+        const sum = best(clause, bounds);
+        const bound = bounds[sum];
+        if (isProof(bound) && needsLeast) least = Math.min(least, bound / sums[sum].length);
         return !isProof(bound);
       });
       if (open.length === 0) continue;

@@ -1,8 +1,9 @@
 // The process in which instances run, one at a time. Whatever one does to it costs no other.
 
 import { cpus } from "node:os";
+import { Worker } from "node:worker_threads";
 import { certify } from "../certify.js";
-import { messageOf } from "../errors.js";
+import { InputError, messageOf } from "../errors.js";
 import { loadModel, type Model } from "../model/model.js";
 import { resolveOptions } from "../options.js";
 import type { Progress } from "../search/job.js";
@@ -35,21 +36,35 @@ async function modelFor(hash: string, bytes: number, source: string, tokenizer?:
 async function run({ entry: listed, folder, hashes }: Task): Promise<Outcome> {
   const entry = await located(listed, folder);
   const { name, model: source, tokenizer, ...rest } = entry;
-  const found = await hasher.of(entry);
-  for (const part of ["model", "property"] as const)
-    if (found[part] !== hashes[part]) return { error: `the worker's files for the ${part} differ from the suite's` };
-  const model = await modelFor(found.model, found.bytes, source, tokenizer);
+  /** Returns the model's bytes. A failure is no `InputError`, since it is this machine's and not the instance's. */
+  const expectSameFiles = async (): Promise<number> => {
+    const found = await hasher.of(entry).catch((error) => Promise.reject(new Error(messageOf(error))));
+    for (const part of ["model", "property"] as const)
+      if (found[part] !== hashes[part]) throw new Error(`the worker's files for the ${part} differ from the suite's`);
+    return found.bytes;
+  };
+  const model = await modelFor(hashes.model, await expectSameFiles(), source, tokenizer);
   let row: number | undefined;
   const onProgress = ({ rows }: Progress): void => {
     if (rows && rows.done !== row) send({ kind: "begun" });
     row = rows?.done;
   };
   send({ kind: "begun" });
-  return {
-    result: await certify({ ...hardware, ...rest, maxMemory: rest.maxMemory ?? hardware.maxMemory, model, onProgress }),
-  };
+  const result = await certify({
+    ...hardware,
+    ...rest,
+    maxMemory: rest.maxMemory ?? hardware.maxMemory,
+    model,
+    onProgress,
+  });
+  // A file may have been replaced before it was read.
+  await expectSameFiles();
+  return { result };
 }
 
+// A process that hangs cannot see its parent go, so a thread looks out for that.
+const WATCH = `setInterval(() => process.ppid === ${process.ppid} || process.kill(process.pid, "SIGKILL"), 1000)`;
+new Worker(WATCH, { eval: true }).unref();
 process.on("disconnect", () => process.exit());
 // Ctrl-C reaches the whole group, and the parent decides what it means.
 process.on("SIGINT", () => {});
@@ -58,10 +73,13 @@ try {
   const machine = `${cpus()[0]?.model} × ${cpus().length}, ${device.description}`;
   const ran = { machine, versions: { zonocert: version, node: process.versions.node } };
   process.on("message", async (task: Task) => {
-    const outcome = await run(task).catch((error) => ({ error: messageOf(error) }));
+    const outcome = await run(task).catch((error) => ({
+      error: messageOf(error),
+      isFault: !(error instanceof InputError),
+    }));
     send({ kind: "done", outcome: { ...ran, ...outcome } });
   });
   send({ kind: "ready", gpus: device.gpus, bytes: device.availableBytes() });
 } catch (error) {
-  send({ kind: "done", outcome: { error: messageOf(error) } });
+  send({ kind: "done", outcome: { error: messageOf(error), isFault: true } });
 }

@@ -17,7 +17,7 @@ export interface Hashes {
 }
 
 /** The fields of any property in which a string is a path. */
-const PATHS = ["query", "image", "data", "synonyms", "variants", "prompts", "hops"];
+const PATHS = ["query", "input", "image", "data", "synonyms", "variants", "prompts", "hops"];
 
 export const sha256 = (value: unknown): string => createHash("sha256").update(JSON.stringify(value)).digest("hex");
 
@@ -35,7 +35,7 @@ async function mapPaths({ property }: Entry, file: Change, model: Change): Promi
   const own: Record<string, unknown> = { ...property };
   const changed = (value: unknown, change: Change): unknown => (typeof value === "string" ? change(value) : value);
   for (const field of PATHS) if (field in own) own[field] = await changed(own[field], file);
-  for (const [field, change] of Object.entries({ lexicons: file, scorers: model })) {
+  for (const [field, change] of Object.entries({ feed: file, lexicons: file, scorers: model })) {
     if (!own[field]) continue;
     const table: Record<string, unknown> = { ...own[field] };
     for (const [name, value] of Object.entries(table)) {
@@ -75,6 +75,7 @@ export class Hasher {
       if (this.known.get(key)?.stamp !== stamp) this.known.set(key, { stamp, value: await make() });
       return this.known.get(key)?.value as T;
     } catch (cause) {
+      this.options.signal?.throwIfAborted();
       throw cause instanceof InputError ? cause : new InputError(`cannot read ${path}: ${messageOf(cause)}`, { cause });
     }
   }
@@ -91,13 +92,19 @@ export class Hasher {
   private async filesOf(source: string, tokenizer?: string): Promise<string[]> {
     const { paths, folders } = await locateModel(isRemote(source) ? await fetchModel(source, this.options) : source);
     const files = [...paths];
-    for (const path of paths)
-      files.push(
-        ...(await this.remembered("data", path, async () => {
-          const names = new Set(externalLocations(await readBytes(path), path));
-          return Promise.all([...names].map((name) => locateExternal(path, name)));
-        })),
+    for (const path of paths) {
+      const names = await this.remembered(
+        "data",
+        path,
+        async () => new Set(externalLocations(await readBytes(path), path)),
       );
+      for (const name of names)
+        files.push(
+          await locateExternal(path, name).catch((cause) => {
+            throw new InputError(`cannot read ${name}, of ${path}: ${messageOf(cause)}`, { cause });
+          }),
+        );
+    }
     const given =
       tokenizer === undefined ? [] : /\.json$/i.test(tokenizer) ? [tokenizer] : [join(tokenizer, "tokenizer.json")];
     const beside = [folders, given.map(dirname)].flatMap((own) =>

@@ -9,6 +9,8 @@ import {
   readFileSync,
   renameSync,
   rmSync,
+  statSync,
+  utimes,
   writeFileSync,
 } from "node:fs";
 import { open } from "node:fs/promises";
@@ -63,8 +65,12 @@ export async function* readStored(path: string): AsyncGenerator<[text: Buffer, s
 /** The folders that this process is writing to. Its own id in any other lock is left from an earlier process. */
 const held = new Set<string>();
 
-function isRunning(owner: string, path: string): boolean {
-  const [pid, host] = owner.split(" ");
+/** A lock is touched this often, in milliseconds, and one that is this old is left from a run that died. */
+const [HEARTBEAT, STALE] = [10_000, 120_000];
+
+function isRunning(path: string): boolean {
+  const [pid, host] = readFileSync(path, "utf8").split(" ");
+  if (Date.now() - statSync(path).mtimeMs > STALE) return false;
   if (host !== hostname()) return Boolean(host);
   try {
     return Number(pid) === process.pid ? held.has(path) : process.kill(Number(pid), 0);
@@ -77,22 +83,25 @@ export class Journal {
   readonly counts: Record<string, number> = {};
   readonly files: readonly string[];
   private readonly lock: string;
+  private readonly heartbeat: NodeJS.Timeout;
   private handles: number[] = [];
 
   constructor(private readonly folder: string) {
     this.files = ["results.csv", "results.jsonl"].map((name) => join(folder, name));
     this.lock = resolve(folder, "lock");
-    if (existsSync(this.lock) && isRunning(readFileSync(this.lock, "utf8"), this.lock))
+    const isLocked = existsSync(this.lock);
+    if (isLocked && isRunning(this.lock))
       throw new InputError(`another suite is writing to ${folder}; if none is, delete ${this.lock}`);
     if (existsSync(this.files[0]) && !existsSync(this.files[1]))
       throw new InputError(`${this.files[0]} is not from a suite, and would be replaced; give another folder`);
     this.writing(() => {
       mkdirSync(folder, { recursive: true });
-      rmSync(this.lock, { force: true });
+      if (isLocked) rmSync(this.lock);
       writeFileSync(this.lock, `${process.pid} ${hostname()}`, { flag: "wx" });
       writeFileSync(this.files[1], "", { flag: "a" });
     });
     held.add(this.lock);
+    this.heartbeat = setInterval(() => utimes(this.lock, new Date(), new Date(), () => {}), HEARTBEAT).unref();
   }
 
   private writing<T>(work: () => T): T {
@@ -108,27 +117,35 @@ export class Journal {
     const row = [stored.suite, stored.model, stored.name, 0, word, (stored.result?.seconds ?? 0).toFixed(6)];
     this.writing(() => {
       writeFileSync(this.handles[1], text);
-      writeFileSync(this.handles[0], `${Papa.unparse([row], { escapeFormulae: true })}\n`);
+      writeFileSync(this.handles[0], `${Papa.unparse([row], { escapeFormulae: /^[=+\-@\t\r]/ })}\n`);
     });
     this.counts[word] = (this.counts[word] ?? 0) + 1;
   }
 
   /**
    * Keeps the results that `wanted` has the keys of, and takes those keys out of it. All other lines move to
-   * earlier.jsonl. The files are replaced only once they are whole.
+   * earlier.jsonl, from which a later run may take them back. The files are replaced only once they are whole.
    */
   async resume(wanted: Set<string>): Promise<void> {
-    const drafts = this.files.map((path) => `${path}.partial`);
+    const [drafts, earlier] = [this.files.map((path) => `${path}.partial`), join(this.folder, "earlier.jsonl")];
     this.handles = this.writing(() => drafts.map((path) => openSync(path, "w")));
-    for await (const [text, stored] of readStored(this.files[1])) {
-      if (stored?.result && wanted.delete(stored.key)) this.enter(stored, text);
-      else this.writing(() => writeFileSync(join(this.folder, "earlier.jsonl"), text, { flag: "a" }));
-    }
-    this.writing(() => {
-      for (const [i, path] of this.files.entries()) {
-        fsyncSync(this.handles[i]);
-        renameSync(drafts[i], path);
+    const isKept = (stored?: Stored): stored is Stored =>
+      stored?.result !== undefined && stored.result.reason !== "memory" && wanted.delete(stored.key);
+    const sources = [this.files[1], ...(existsSync(earlier) ? [earlier] : [])];
+    for (const source of sources)
+      for await (const [text, stored] of readStored(source)) {
+        if (isKept(stored)) this.enter(stored, text);
+        else if (source !== earlier)
+          this.writing(() => {
+            // Its last line may be unfinished.
+            if (this.handles.length === drafts.length)
+              writeFileSync(this.handles[this.handles.push(openSync(earlier, "a")) - 1], "\n");
+            writeFileSync(this.handles[drafts.length], text);
+          });
       }
+    this.writing(() => {
+      for (const handle of this.handles) fsyncSync(handle);
+      for (const [i, path] of this.files.entries()) renameSync(drafts[i], path);
     });
   }
 
@@ -137,6 +154,7 @@ export class Journal {
   }
 
   close(): void {
+    clearInterval(this.heartbeat);
     for (const handle of this.handles) closeSync(handle);
     for (const path of [...this.files.map((own) => `${own}.partial`), this.lock]) rmSync(path, { force: true });
     held.delete(this.lock);

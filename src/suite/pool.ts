@@ -21,6 +21,8 @@ export interface Task {
 export interface Outcome {
   readonly result?: ResultOf<Entry["property"]>;
   readonly error?: string;
+  /** Whether the error may be the worker's own, so that another could do better. */
+  readonly isFault?: boolean;
   readonly machine?: string;
   readonly versions?: Readonly<Record<string, string>>;
 }
@@ -107,14 +109,18 @@ class Worker {
   }
 
   async run(task: Task): Promise<Outcome> {
+    if (this.isClosed) return new Promise(() => {});
     let message = this.child?.connected ? undefined : await this.start();
     if (message?.kind !== "done") {
       const child = this.child as ChildProcess;
       // If it cannot be sent, the process has died, and that is what is reported.
       child.send(task, () => {});
       message = await this.next(child, checkOptions(task.entry).timeout);
-    } else this.stop();
-    return (message as { outcome: Outcome }).outcome;
+    }
+    const { outcome } = message as { outcome: Outcome };
+    // A device that has failed stays so for the life of its process.
+    if (outcome.isFault) this.stop();
+    return outcome;
   }
 
   private stop(): void {

@@ -29,10 +29,16 @@ const [FIRST_LOOK, LAST_LOOK] = [50, 1000];
 /** A worker that is silent for this many milliseconds loses its instance to another, so many times. */
 const [LOCK, MOST_LOSSES] = [8000, 5];
 
+/** A worker at fault is not the last to be asked. What no suite collects is forgotten after a day. */
+const KEEPING = { attempts: 3, backoff: 1000, removeOnComplete: { age: 86_400 }, removeOnFail: { age: 86_400 } };
+
+/** Redis quotes the arguments of a command that it does not know, and they may be the password. */
+const withoutArguments = (error: unknown): string => messageOf(error).replace(/, with args.*/s, "");
+
 /** The URL may hold a password, so no message has more of it than its host. */
 async function connect(url: unknown): Promise<Redis> {
-  if (typeof url !== "string" || !/^rediss?:\/\//.test(url) || !URL.canParse(url))
-    throw new InputError("the queue must be a URL such as redis://HOST:6379");
+  if (typeof url !== "string" || !/^rediss?:\/\//.test(url) || !URL.canParse(url) || /\/\/.*[/?#].*@/.test(url))
+    throw new InputError("the queue must be a URL such as redis://HOST:6379, with any password percent-encoded");
   const { Redis } = await import("ioredis");
   let redis: Redis | undefined;
   try {
@@ -42,7 +48,7 @@ async function connect(url: unknown): Promise<Redis> {
     return redis.on("error", () => {});
   } catch (error) {
     redis?.disconnect();
-    throw new InputError(`cannot use the queue at ${new URL(url).host}: ${messageOf(error)}`);
+    throw new InputError(`cannot use the queue at ${new URL(url).host}: ${withoutArguments(error)}`);
   }
 }
 
@@ -50,9 +56,10 @@ async function connect(url: unknown): Promise<Redis> {
 export async function openQueue(url: string): Promise<Executor> {
   const [connection, { Queue }, closed] = [await connect(url), await import("bullmq"), new AbortController()];
   const queue = new Queue<Task, Outcome>(NAME, { connection }).on("error", () => {});
+  const pending = new Set<string>();
   const look = async (task: Task): Promise<Outcome | undefined> => {
     const job = await queue.getJob(task.key);
-    if (!job) await queue.add("instance", task, { jobId: task.key });
+    if (!job) await queue.add("instance", task, { jobId: task.key, ...KEEPING });
     if (!job?.finishedOn) return undefined;
     await job.remove();
     return job.returnvalue ?? { error: `no worker finished it: ${job.failedReason}` };
@@ -60,19 +67,22 @@ export async function openQueue(url: string): Promise<Executor> {
   return {
     width: WINDOW,
     async run(task) {
+      pending.add(task.key);
       for (let wait = FIRST_LOOK; !closed.signal.aborted; wait = Math.min(LAST_LOOK, wait * 1.5)) {
         const outcome = await look(task).catch((error) => {
           // Redis answers with an error while it loads its data. Any other answer will not change.
           if (error.name === "ReplyError" && !/^LOADING/.test(error.message))
-            throw new InputError(`the queue refuses: ${error.message}`);
+            throw new InputError(`the queue refuses: ${withoutArguments(error)}`);
         });
-        if (outcome) return outcome;
+        if (outcome && pending.delete(task.key)) return outcome;
         await setTimeout(wait);
       }
       return new Promise(() => {});
     },
     async close() {
       closed.abort();
+      const withdrawn = Promise.allSettled([...pending].map((key) => queue.remove(key)));
+      await Promise.race([withdrawn, setTimeout(LAST_LOOK, undefined, { ref: false })]);
       connection.disconnect();
     },
   };
@@ -88,7 +98,14 @@ export async function runWorker(options: WorkerOptions): Promise<void> {
   const [connection, { Worker }] = [await connect(queue), await import("bullmq")];
   try {
     const pool = await startPool(options);
-    const worker = new Worker<Task, Outcome>(NAME, ({ data }) => pool.run({ ...data, folder: folder ?? data.folder }), {
+    const answer = async ({ data }: { data: Task }): Promise<Outcome> => {
+      const outcome = await pool.run({ ...data, folder: folder ?? data.folder });
+      if (!outcome.isFault) return outcome;
+      // Failing is quick, and would otherwise take the whole queue from the workers that do not.
+      await setTimeout(LAST_LOOK);
+      throw new Error(outcome.error);
+    };
+    const worker = new Worker<Task, Outcome>(NAME, answer, {
       connection,
       concurrency: pool.width,
       lockDuration: LOCK,

@@ -101,12 +101,12 @@ async function fromJsonLines(path: string): Promise<Answered[]> {
   const answers: Answered[] = [];
   for await (const [, stored] of readStored(path)) {
     if (!stored) continue;
-    const { model, name, machine, result } = stored;
+    const { model, name, property, machine, result } = stored;
     const bounds = (result?.kind === "vnnlib" && result.bounds) || [];
     const bound = bounds.length > 0 ? bounds.reduce((a, b) => Math.min(a, b)) : undefined;
     answers.push({
       onnx: model,
-      vnnlib: name,
+      vnnlib: (property.kind === "vnnlib" && property.query) || name,
       machine,
       answer: answerOf(wordOf(stored)),
       seconds: result?.seconds,

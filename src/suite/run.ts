@@ -4,6 +4,7 @@ import { basename, dirname, resolve } from "node:path";
 import { InputError } from "../errors.js";
 import { checkOptions, RUN_OPTIONS, type RunOptions } from "../options.js";
 import { expectFields, expectThat, given } from "../properties/validate.js";
+import { version } from "../version.js";
 import { type Entry, readEntries, SETTINGS, type Settings } from "./entries.js";
 import { Hasher, type Hashes, located, sha256 } from "./files.js";
 import { FORMAT, Journal } from "./journal.js";
@@ -56,7 +57,7 @@ async function* instancesOf(options: SuiteOptions, hasher: Hasher): AsyncGenerat
       if (!(error instanceof InputError)) throw error;
       found = { error: error.message };
     }
-    const same = sha256([entry, found.hashes]);
+    const same = sha256([version, entry, found.hashes]);
     repeats.set(same, (repeats.get(same) ?? 0) + 1);
     yield { key: repeats.get(same) === 1 ? same : sha256([same, repeats.get(same)]), entry, ...found };
   }
@@ -101,7 +102,7 @@ export async function runSuite(options: SuiteOptions): Promise<SuiteResult> {
     const work = async (own: Executor): Promise<void> => {
       for await (const { key, entry, hashes, error } of instances) {
         if (!wanted.delete(key)) continue;
-        const outcome: Outcome = hashes ? await own.run({ key, entry, folder, hashes }) : { error };
+        const { isFault, ...outcome }: Outcome = hashes ? await own.run({ key, entry, folder, hashes }) : { error };
         stop.signal.throwIfAborted();
         const { name: _, model, tokenizer, property, ...settings } = entry;
         const described = { suite: basename(folder), name: nameOf(entry), model, tokenizer, property };
@@ -127,6 +128,7 @@ export async function runSuite(options: SuiteOptions): Promise<SuiteResult> {
   } finally {
     stop.abort();
     await executor?.close();
+    await instances.return(undefined);
     journal.close();
   }
 }

@@ -94,8 +94,11 @@ describe.runIf(process.env.ZONOCERT_REQUIRE_TOOLS || !spawnSync("redis-server", 
 
   it("says why it cannot connect, without the password", async () => {
     const { url } = await redisAt(await freePort());
+    const mistyped = zonocert("worker", "--queue", url, `--queu=${url}`);
+    expect([await mistyped.ended, mistyped.said.includes(PASSWORD)]).toEqual([2, false]);
     for (const [given, pattern] of [
       [url.replace(PASSWORD, `${PASSWORD}2`), /WRONGPASS/],
+      [url.replace("@", "/x@"), /percent-encoded/],
       [url.replace("redis:", "http:"), /must be a URL such as/],
     ]) {
       const worker = zonocert("worker", "--queue", given);

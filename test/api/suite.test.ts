@@ -2,6 +2,7 @@
 
 import { appendFileSync, readFileSync, writeFileSync } from "node:fs";
 import { join, resolve } from "node:path";
+import { dump } from "npyjs";
 import { expect, it } from "vitest";
 import { certify, runSuite } from "../../dist/src/index.js";
 import { saved } from "../support/families.js";
@@ -39,7 +40,7 @@ it("runs each kind of property as certify() does, with paths from the suite's fo
   const options = { file: join(own, "suite.json"), out: join(own, "out") };
   expect(await runSuite(options)).toMatchObject({
     counts: { certified: 2, falsified: 1, error: 1 },
-    errors: [/absent/].map(expect.stringMatching),
+    errors: [expect.stringMatching(/absent/)],
   });
   const { seconds, ...direct } = await certify({ model, property: { ...edits, synonyms: join(own, "words.json") } });
   const hash = expect.stringMatching(/^[\da-f]{64}$/);
@@ -87,6 +88,30 @@ it("resumes after kill -9 and a half-written line, and runs a changed model agai
   writeFileSync(join(folder, "killed", "net.onnx"), scaled(-1));
   expect((await runSuite({ file, out })).resumed).toBe(0);
   expect([resultsOf(out)[0].result.label, textOf(out, "earlier.jsonl").endsWith(whole)]).toEqual([1, true]);
+});
+
+it("takes back a result that it had set aside, and follows an input file", async () => {
+  const own = saved(join(folder, "arrays"), { "net.onnx": scaled() });
+  const [file, out] = [join(own, "suite.jsonl"), join(own, "out")];
+  writeFileSync(
+    file,
+    lines([{ name: "=1\n2", model: "net.onnx", property: { kind: "robustness", input: "x.npy", eps: 0.1 } }]),
+  );
+  const seen = [];
+  for (const values of [
+    [1, 0],
+    [0, 1],
+    [1, 0],
+  ]) {
+    writeFileSync(join(own, "x.npy"), new Uint8Array(dump(Float32Array.from(values), [1, 2])));
+    seen.push([(await runSuite({ file, out })).resumed, ...resultsOf(out).map(({ result }) => result.label)]);
+  }
+  expect(seen).toEqual([
+    [0, 0],
+    [0, 1],
+    [1, 0],
+  ]);
+  expect(textOf(out, "results.csv")).toContain(`"'=1\n2"`);
 });
 
 it("stops when the disk takes no more, and resumes", async () => {

@@ -84,6 +84,7 @@ export class Summary {
     const { name, model, machine, result, error } = stored;
     let figure: number | undefined;
     if (machine) this.machines.add(machine);
+    if (!result) this.reach(stored, 0, {});
     if (result?.kind === "robustness") {
       figure = result.radius?.certified ?? result.margin.lower;
       this.reach(stored, 0, result);
