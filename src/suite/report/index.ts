@@ -40,6 +40,7 @@ export async function writeReport(options: ReportOptions): Promise<{ file: strin
     notes.push(
       `Of the ${matched} that both ran, zonocert solved ${solved.ours} and α,β-CROWN ${solved.theirs}.${caveat}`,
     );
+    notes.push("zonocert's times leave out starting a process and loading the model; the competition's include both.");
     if (contradictions.length > 0)
       warning = `The two contradict each other on ${contradictions.map(({ ours }) => ours.vnnlib).join(", ")}.`;
   }

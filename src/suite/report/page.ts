@@ -16,7 +16,7 @@ main { display: flex; flex-wrap: wrap; gap: 0 40px } figure { margin: 0 } h2 { f
 table { border-collapse: collapse; width: 100% } td, th { text-align: left; padding: 2px 8px; border-bottom: 1px solid #ddd }
 td { white-space: pre-wrap; overflow-wrap: anywhere; min-width: 5em } th button { all: unset; cursor: pointer }
 [aria-sort=ascending]::after { content: " ▲" } [aria-sort=descending]::after { content: " ▼" }
-del { background: #ffd7d5 } ins { background: #ccffd8; text-decoration: none } strong { color: #b00020 }`;
+del { background: #ffd7d5; margin-right: 3px } ins { background: #ccffd8; text-decoration: none } strong { color: #b00020 }`;
 
 const SCRIPT = `
 for (const head of document.querySelectorAll("#instances th")) head.onclick = () => {
