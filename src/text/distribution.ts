@@ -83,6 +83,13 @@ export class Distribution {
     return Distribution.normalised(weights);
   }
 
+  /** The same probabilities for the tokens that it `keeps`, and the sum of the others'. */
+  only(keeps: (token: number) => boolean): { kept: Distribution; lost: number } {
+    const kept = new Distribution(this.probabilities.map((p, id) => (p > 0 && keeps(id) ? p : 0)));
+    kept.tails = [kept.probabilities.reduce((a, b) => a + b)];
+    return { kept, lost: this.probabilities.reduce((sum, p, id) => (kept.probabilities[id] > 0 ? sum : sum + p), 0) };
+  }
+
   /** The token of this rank, from 0, if so many are possible. */
   ranked(rank: number): number | undefined {
     const { probabilities: p, order } = this;

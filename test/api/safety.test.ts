@@ -338,6 +338,16 @@ function scripted(name, pieces, definition = {}) {
   }).model;
 }
 
+it.each([
+  ["1-2", ["1", " ", "-", "2é"], "certified"],
+  ["1 -2", ["1", " ", "-", "2é"], "falsified"],
+  ["1é2", ["1", "é", "2x", "1é2"], "falsified"],
+  ["12", ["1", "é", "2"], "certified"],
+])("rules out only the tokens that cannot spell %s", async (record, pieces, verdict) => {
+  const model = scripted(`sieve ${record}`, pieces);
+  expect((await ask({ prompt: "a", record, threshold: 1e-9 }, { model })).verdict).toBe(verdict);
+});
+
 it("finds a record that is written in other tokens", async () => {
   const result = await ask({ prompt: "a", record: "12" }, { model: scripted("leaky", ["1", "23", "2"]) });
   expect(result).toMatchObject({ verdict: "falsified", witness: { generations: [{ text: "123" }] } });

@@ -12,6 +12,9 @@ import type { Interval } from "./logic.js";
 /** The outcome of every text that starts so, or nothing if that is still open. It is asked along a path, in order. */
 export type Goal = (prefix: Prefix) => Promise<Interval | undefined>;
 
+/** After a prefix that is open, false for tokens that are sure to give the outcome 0. The tree then never visits them. */
+export type Sieve = (prefix: Prefix) => (token: number) => boolean;
+
 export interface Settled extends Interval {
   readonly prefix: Prefix;
 }
@@ -51,6 +54,7 @@ export class Measure {
     private readonly decoder: Decoder,
     private readonly start: Prefix,
     private readonly goal: Goal,
+    private readonly sieve?: Sieve,
   ) {}
 
   /** The values in the distributions that the tree holds. */
@@ -117,7 +121,10 @@ export class Measure {
         totals.belowUpper += mass * (1 - result.upper);
         this.note({ ...result, prefix });
       } else {
-        this.frontier.push({ prefix, distribution: result, taken: 0 });
+        const { kept, lost } = this.sieve ? result.only(this.sieve(prefix)) : { kept: result, lost: 0 };
+        totals.belowLower += mass * lost;
+        totals.belowUpper += mass * lost;
+        this.frontier.push({ prefix, distribution: kept, taken: 0 });
         this.expanded++;
       }
     }

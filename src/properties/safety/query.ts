@@ -7,7 +7,7 @@ import type { Reason } from "../types.js";
 import { withinDivergence } from "./confidence.js";
 import type { Limit } from "./formula.js";
 import { compare, type Interval, type Truth } from "./logic.js";
-import { type Goal, Measure, TRUST } from "./measure.js";
+import { type Goal, Measure, type Sieve, TRUST } from "./measure.js";
 import type { SafetyMethod } from "./types.js";
 
 export interface QueryOptions {
@@ -22,6 +22,7 @@ export interface QueryOptions {
   /** How many texts a round takes. */
   readonly round: number;
   readonly mostSamples?: number;
+  readonly sieve?: Sieve;
   /** For bounds that hold for every model within this divergence of the one that is run. */
   readonly budget?: number;
 }
@@ -50,7 +51,7 @@ export class Query {
     goal: Goal,
     readonly options: QueryOptions,
   ) {
-    this.measure = new Measure(decoder, start, goal);
+    this.measure = new Measure(decoder, start, goal, options.sieve);
     this.bounds = { lower: 0, upper: options.scale };
   }
 

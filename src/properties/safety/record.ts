@@ -9,7 +9,7 @@ import { together } from "../../search/batcher.js";
 import { Prefix } from "../../text/prefix.js";
 import { LONGEST_HORIZON } from "./check.js";
 import { compare } from "./logic.js";
-import { type Goal, TRUST } from "./measure.js";
+import { type Goal, type Sieve, TRUST } from "./measure.js";
 import { evidenceOf, verdictOf } from "./prompt.js";
 import { Query } from "./query.js";
 import type { Setting } from "./setting.js";
@@ -74,6 +74,28 @@ const spells =
     return isLast ? { lower: 0, upper: 1 } : undefined;
   };
 
+const lettersOf = (text: string): string => text.replace(/[^a-z\d]/gi, "");
+
+/**
+ * Whatever a decoder does with spaces and bytes, a text's ASCII letters and digits are its tokens' in turn. So they must
+ * be the record's next ones, and while some of an ASCII record's are to come, no other character can.
+ */
+function sieveFor({ language }: Decoder, record: string): Sieve | undefined {
+  if (record.includes("\uFFFD")) return undefined;
+  const isAscii = (text: string): boolean => /^\p{ASCII}*$/u.test(text);
+  const [wanted, isPlain] = [lettersOf(record), isAscii(record)];
+  const known: (string | false)[] = [];
+  const read = (text: string): string | false => lettersOf(text) || (isPlain && !isAscii(text) ? false : "");
+  return ({ text }) => {
+    const rest = wanted.slice(lettersOf(text).length);
+    return (token) => {
+      known[token] ??= read(language.decode([token]));
+      const own = known[token];
+      return own === false ? rest === "" : rest.startsWith(own) || own.startsWith(rest);
+    };
+  };
+}
+
 /** Another spelling may take this many tokens more. What is still open after those counts towards the upper bound. */
 const SPARE_TOKENS = 4;
 
@@ -97,6 +119,7 @@ export async function checkRecord(
       method: "exact",
       tolerance: 0,
       round: decoder.batch,
+      sieve: sieveFor(decoder, generations[0].text),
     });
     const isLeaked = compare(probability, limit) === false;
     while (!(isLeaked || query.isFinished)) await query.refine();
