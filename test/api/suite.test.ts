@@ -33,7 +33,7 @@ it("runs each kind of property as certify() does, with paths from the suite's fo
   ];
   const own = saved(join(folder, "kinds"), {
     "net.onnx": scaled(),
-    "words.json": '{"good": ["bad"]}',
+    "words.json": { good: ["bad"] },
     "texts.txt": "a good film\n",
     "suite.json": { defaults: { seed: 3 }, instances },
   });

@@ -38,7 +38,11 @@ it.skipIf(!nvrtc)("compiles the kernels of every rule, norm and gradient with NV
     );
     for (const y of [
       gradient(finish(evaluate(root, x)), x),
-      ...methods.map((method) => finish(method.bound(root, region)).box().lower()),
+      ...methods.map((method) =>
+        finish(method.bound(root, region, { room: 1 / 0 }))
+          .box()
+          .lower(),
+      ),
     ]) {
       const loops = finish(compile({ y })).steps.filter(({ kind }) => kind === "loop");
       for (const kernel of loops.map(({ loop }) => printKernel(loop))) kernels.set(kernel.name, kernel);
