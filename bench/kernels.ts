@@ -35,7 +35,7 @@ async function secondsOf(y: Tensor, device: Device): Promise<number> {
 }
 
 export async function measureKernels(device: Device): Promise<Rates> {
-  const [large, batch, small, launches] = [device.name === "cuda" ? 8192 : 1024, 64, 128, 200];
+  const [large, batch, small, launches] = [device.processor === "gpu" ? 8192 : 1024, 64, 128, 200];
   const [square, stack] = [data([large, large]), data([batch, small, small])];
   const chain = range(launches).reduce((x) => x.mul(0.5).sum(0).expand([2, 8]), data([2, 8]));
   return {

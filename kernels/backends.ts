@@ -3,12 +3,17 @@
 import { CpuDevice } from "./cpu/device.js";
 import { CudaDevice } from "./cuda/device.js";
 import { CudaError } from "./cuda/libraries.js";
-import { type BackendName, type Device, OutOfMemoryError, UnavailableError } from "./device.js";
+import type { BackendName, Device } from "./device.js";
+import { OutOfMemoryError, UnavailableError } from "./errors.js";
+import { TensorflowDevice } from "./tensorflow/device.js";
 
 const opened = new Map<string, Device>();
 
 function start(name: BackendName, index: number): Device {
   try {
+    if (name === "tensorflow" && index > 0)
+      throw new UnavailableError("it chooses its own GPU; pick one with CUDA_VISIBLE_DEVICES");
+    if (name === "tensorflow") return new TensorflowDevice();
     return name === "cpu" ? new CpuDevice() : new CudaDevice({ device: index });
   } catch (cause) {
     if (!(cause instanceof CudaError || cause instanceof OutOfMemoryError)) throw cause;

@@ -3,6 +3,8 @@
 // Kernels are looked up and called with their backend, never through the global tfjs engine, so an application's
 // own active backend and tensors are untouched.
 
+import { freemem, totalmem } from "node:os";
+import { setImmediate } from "node:timers/promises";
 import tf from "@tensorflow/tfjs-core";
 import type { Gemm } from "./gemm.js";
 import type { Loop } from "./loop.js";
@@ -10,17 +12,12 @@ import type { Kernel } from "./plan.js";
 import type { Task } from "./task.js";
 import type { Values } from "./tensor.js";
 
-export type BackendName = "cpu" | "cuda";
+export const BACKENDS = ["cuda", "cpu", "tensorflow"] as const;
 
-/** The device cannot hold what was asked of it. */
-export class OutOfMemoryError extends Error {
-  override name = "OutOfMemoryError";
-}
+export type BackendName = (typeof BACKENDS)[number];
 
-/** A backend cannot start on this machine. The message says what is missing. */
-export class UnavailableError extends Error {
-  override name = "UnavailableError";
-}
+/** Of large products. All else is float64. */
+export type Precision = "float64" | "float32";
 
 /** A stretch of launches that will be repeated unchanged. */
 export interface Replay {
@@ -33,8 +30,17 @@ export interface Block<Memory = unknown> {
   readonly memory: Memory;
   readonly capacity: number;
   references: number;
+  /** For a constant that is held as float32. */
+  readonly isNarrow?: boolean;
   /** A constant that has yet to be uploaded. */
   pending?: Values;
+}
+
+/** `size` is in float64 values. A state has a size and no values. */
+export interface Constant {
+  readonly values: Values;
+  readonly size: number;
+  readonly isNarrow?: boolean;
 }
 
 const KERNEL_NAMES = { loop: "FusedLoop", gemm: "StridedGemm" };
@@ -47,6 +53,7 @@ export function capacityFor(size: number): number {
   return Math.ceil(size / grain) * grain;
 }
 
+/** The defaults are for a device that works in the host's memory, and has finished when a launch returns. */
 export abstract class Device<Memory = unknown> extends tf.KernelBackend {
   abstract readonly name: BackendName;
   /** What does the work, for people. */
@@ -59,24 +66,44 @@ export abstract class Device<Memory = unknown> extends tf.KernelBackend {
   protected abstract readonly poolLimit: number;
 
   private readonly pool = new Map<number, Memory[]>();
-  private readonly constants = new WeakMap<Values, Block<Memory>>();
+  /** The float64 copies, and the float32 ones. */
+  private readonly constants = [0, 1].map(() => new WeakMap<Values, Block<Memory>>());
   private pooledBytes = 0;
   private liveBlocks = 0;
   private liveBytes = 0;
 
   protected abstract allocateMemory(capacity: number): Memory;
   protected abstract freeMemory(memory: Memory): void;
-  /** The bytes that the system could still give. */
-  protected abstract systemBytes(): number;
   abstract upload(block: Block<Memory>, values: Values): void;
   abstract download(block: Block<Memory>, size: number): Float64Array;
   abstract runLoop(loop: Loop, operands: readonly Memory[]): void;
   abstract runGemm(gemm: Gemm, operands: readonly Memory[]): void;
+
+  /** The bytes that the system could still give. */
+  protected systemBytes(): number {
+    const resident = process.memoryUsage.rss();
+    // macOS counts its file cache as used, so there `freemem` is far below what a process can get.
+    const free = process.platform === "darwin" ? totalmem() * 0.75 - resident : freemem();
+    // The system counts a buffer only once it is written to, which another call may be about to do.
+    const promised = Math.max(0, this.liveBytes - resident);
+    return Math.min(free, (process.constrainedMemory() || Number.POSITIVE_INFINITY) - resident) - promised;
+  }
+
   /** Compiles ahead of the first launch. */
-  abstract prepare(loops: readonly Loop[], signal?: AbortSignal): Promise<void>;
-  abstract record(launch: () => void): Replay;
+  async prepare(_loops: readonly Loop[], _signal?: AbortSignal): Promise<void> {}
+
+  record(launch: () => void): Replay {
+    return { run: launch, dispose: () => {} };
+  }
+
   /** Resolves when all that was launched has finished, having let the event loop turn. */
-  abstract idle(): Promise<void>;
+  idle(): Promise<void> {
+    return setImmediate();
+  }
+
+  get processor(): "cpu" | "gpu" {
+    return this.gpus > 0 ? "gpu" : "cpu";
+  }
 
   allocate(size: number): Block<Memory> {
     const capacity = capacityFor(size);
@@ -91,20 +118,19 @@ export abstract class Device<Memory = unknown> extends tf.KernelBackend {
     return { memory, capacity, references: 1 };
   }
 
-  holds(values: Values): boolean {
-    return (this.constants.get(values)?.references ?? 0) > 0;
+  holds({ values, isNarrow = false }: Partial<Constant>): boolean {
+    return ((values && this.constants[Number(isNarrow)].get(values)?.references) ?? 0) > 0;
   }
 
-  /** A reference to the device's one copy of `values`, which `fill` uploads. A state has a size and no values. */
-  constant(values: Values, size = values.length): Block<Memory> {
-    const known = this.constants.get(values);
+  /** A reference to the device's one copy of `values`, which `fill` uploads. */
+  constant({ values, size, isNarrow = false }: Constant): Block<Memory> {
+    const known = this.constants[Number(isNarrow)].get(values);
     if (known?.references) {
       known.references++;
       return known;
     }
-    const block = this.allocate(size);
-    if (values.length > 0) block.pending = values;
-    this.constants.set(values, block);
+    const block = { ...this.allocate(size), isNarrow, pending: values.length > 0 ? values : undefined };
+    this.constants[Number(isNarrow)].set(values, block);
     return block;
   }
 

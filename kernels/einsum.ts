@@ -2,7 +2,7 @@
 
 import { planGemm } from "./gemm.js";
 import { type Layout, range, rowMajor, sizeOf } from "./shape.js";
-import { Tensor } from "./tensor.js";
+import { type Licence, Tensor } from "./tensor.js";
 
 /** Rough costs, in the time that a loop takes for one element: a call into BLAS, and a product inside one. */
 const [CALL_COST, PRODUCT_COST] = [1500, 0.05];
@@ -47,6 +47,7 @@ function cheapestGemm(
   labels: readonly string[],
   orders: readonly string[],
   shapeOf: (labels: string) => number[],
+  licence?: Licence,
 ): Tensor | undefined {
   const products = sizeOf(shapeOf(where(labels.join(""), () => true)));
   const packed = (own: string): Layout => ({ shape: shapeOf(own), strides: rowMajor(shapeOf(own)), offset: 0 });
@@ -69,7 +70,11 @@ function cheapestGemm(
       least = cost;
       best = () => {
         const args = operands.map((x, i) => (copies[i] ? x.copy() : x));
-        return arrange(Tensor.from({ kind: "contract", labels: all }, args, shapeOf(order)), order, orders[0]);
+        return arrange(
+          Tensor.from({ kind: "contract", labels: all, ...licence }, args, shapeOf(order)),
+          order,
+          orders[0],
+        );
       };
     }
   }
@@ -77,7 +82,8 @@ function cheapestGemm(
 }
 
 /** `einsum("ij,jk->ik", a, b)`. An axis of extent 1 broadcasts. */
-export function einsum(spec: string, ...operands: Tensor[]): Tensor {
+export function einsum(spec: string, first: Tensor, second?: Tensor, licence?: Licence): Tensor {
+  const operands = second ? [first, second] : [first];
   const { inputs, output } = parseSpec(spec);
   const extents = extentsOf(inputs, operands);
   const shapeOf = (labels: string): number[] => [...labels].map((label) => extents.get(label) ?? 1);
@@ -91,7 +97,7 @@ export function einsum(spec: string, ...operands: Tensor[]): Tensor {
     const labels = [shared + left + summed, shared + summed + right];
     const asked = where(output, (label) => extents.get(label) !== 1);
     const views = operands.map((x, i) => arrange(x, inputs[i], labels[i]));
-    const product = left + right && cheapestGemm(views, labels, [asked, shared + left + right], shapeOf);
+    const product = left + right && cheapestGemm(views, labels, [asked, shared + left + right], shapeOf, licence);
     if (product) return arrange(product, asked, output);
   }
 

@@ -25,6 +25,8 @@ export interface Gemm {
   readonly batch: readonly Axis[];
   /** Whether A is the contraction's second argument, and B its first. */
   readonly swapped: boolean;
+  /** Whether all three hold float32 values. */
+  readonly isNarrow?: boolean;
 }
 
 const UNIT: Axis = { extent: 1, strides: [0, 0, 0] };
@@ -93,27 +95,34 @@ export function flopsOf({ m, n, k, batch }: Gemm): number {
   return batch.reduce((flops, axis) => flops * axis.extent, 2 * m * n * k);
 }
 
+/** The block of C from row `top` and column `left` on. */
+export function blockOf(gemm: Gemm, top: number, left: number, m: number, n: number): Gemm {
+  const [a, b, c] = gemm.matrices;
+  const moved = (own: Matrix, row: number, column: number): Matrix => ({
+    ...own,
+    offset: own.offset + (own.transposed ? row + column * own.leading : row * own.leading + column),
+  });
+  return { ...gemm, m, n, matrices: [moved(a, top, 0), moved(b, 0, left), moved(c, top, left)] };
+}
+
+function halvesOf(gemm: Gemm): Gemm[] {
+  const { m, n, batch } = gemm;
+  const axis = batch.find(({ extent }) => extent > 1);
+  const half = Math.ceil((axis?.extent ?? Math.max(m, n)) / 2);
+  if (!axis && m > n) return [blockOf(gemm, 0, 0, half, n), blockOf(gemm, half, 0, m - half, n)];
+  if (!axis) return [blockOf(gemm, 0, 0, m, half), blockOf(gemm, 0, half, m, n - half)];
+  const resized = (extent: number): Axis[] => batch.map((own) => (own === axis ? { ...own, extent } : own));
+  const [a, b, c] = gemm.matrices.map((own, i) => ({ ...own, offset: own.offset + half * axis.strides[i] }));
+  return [
+    { ...gemm, batch: resized(half) },
+    { ...gemm, batch: resized(axis.extent - half), matrices: [a, b, c] },
+  ];
+}
+
 /** Cuts a GEMM into parts of about `limit` operations at most. */
 export function splitGemm(gemm: Gemm, limit: number): Gemm[] {
-  if (flopsOf(gemm) <= limit) return [gemm];
-  const halves = (extent: number, strides: readonly number[], resize: (extent: number) => Partial<Gemm>): Gemm[] => {
-    const first = Math.ceil(extent / 2);
-    const [a, b, c] = gemm.matrices.map((own, i) => ({ ...own, offset: own.offset + first * strides[i] }));
-    const parts: Gemm[] = [
-      { ...gemm, ...resize(first) },
-      { ...gemm, ...resize(extent - first), matrices: [a, b, c] },
-    ];
-    return parts.flatMap((part) => splitGemm(part, limit));
-  };
-  const axis = gemm.batch.find(({ extent }) => extent > 1);
-  if (axis) {
-    return halves(axis.extent, axis.strides, (extent) => ({
-      batch: gemm.batch.map((own) => (own === axis ? { ...own, extent } : own)),
-    }));
-  }
-  const [a, b, c] = gemm.matrices;
-  if (gemm.m > gemm.n) return halves(gemm.m, [a.transposed ? 1 : a.leading, 0, c.leading], (m) => ({ m }));
-  return gemm.n > 1 ? halves(gemm.n, [0, b.transposed ? b.leading : 1, 1], (n) => ({ n })) : [gemm];
+  if (flopsOf(gemm) <= Math.max(limit, 2 * gemm.k)) return [gemm];
+  return halvesOf(gemm).flatMap((half) => splitGemm(half, limit));
 }
 
 /** The offsets of A, B and C at every index of `batch`. */

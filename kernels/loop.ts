@@ -1,9 +1,9 @@
-// Lowers a fused group to a loop nest whose body is the same text for every target.
+// Lowers a fused group to a loop nest, whose statements print as the same text for every target.
 //
 // Extents and strides are arguments, so one compiled loop serves every layer and every sentence length.
 
 import type { Group } from "./fuse.js";
-import { PRIMITIVES, type Reduction } from "./primitives.js";
+import { PRIMITIVES, type Primitive, type Reduction } from "./primitives.js";
 import { type Layout, range, rowMajor, type Shape, sizeOf } from "./shape.js";
 import type { Source } from "./tensor.js";
 
@@ -13,37 +13,60 @@ export interface Cursor {
   readonly offset: number;
 }
 
+/** The name of a statement's result, or a literal. */
+export type Operand = string | number;
+
 /** Value `value` is folded over the reduced axes into buffer `buffer`, at cursor `cursor`. */
 export interface Accumulator {
   readonly op: Reduction;
-  readonly value: string;
+  readonly value: Operand;
   readonly buffer: number;
   readonly cursor: number;
 }
 
-/** A statement that reads one element at a cursor. */
-export interface Load {
-  readonly statement: string;
-  readonly cursor: number;
-}
+/** A gather's argument is a position, and a scatter's are a position and a value. */
+export type Statement =
+  | { readonly kind: "load"; readonly name: string; readonly buffer: number; readonly cursor: number }
+  | { readonly kind: "map"; readonly name: string; readonly op: Primitive; readonly args: readonly Operand[] }
+  | { readonly kind: "gather"; readonly name: string; readonly buffer: number; readonly args: readonly Operand[] }
+  | { readonly kind: "store"; readonly buffer: number; readonly cursor: number; readonly args: readonly Operand[] }
+  | { readonly kind: "scatter"; readonly buffer: number; readonly args: readonly Operand[] };
 
 export interface Loop {
   readonly extents: Shape;
   readonly reduced: readonly boolean[];
   readonly cursors: readonly Cursor[];
-  readonly loads: readonly Load[];
-  /** The statements of one iteration, after its loads. Buffer i is `b${i}`. Each target gives `REAL` and `INDEX` a meaning. */
-  readonly body: string;
+  /** One iteration. */
+  readonly statements: readonly Statement[];
   readonly accumulators: readonly Accumulator[];
-  readonly buffers: number;
+  /** For each of its buffers, whether that holds float32 values. */
+  readonly narrow: readonly boolean[];
   /** Roughly the number of scalar operations. */
   readonly work: number;
 }
 
-export const printNumber = (value: number): string => {
+export function printOperand(value: Operand): string {
+  if (typeof value === "string") return value;
   if (!Number.isFinite(value)) throw new RangeError(`a kernel's literal must be finite, not ${value}`);
   return value < 0 ? `(${value.toExponential()})` : value.toExponential();
-};
+}
+
+/** Buffer i is `b${i}`. A target gives its word for declaring a real, and its way to make an index of one. */
+export function printStatement(statement: Statement, real: string, index: (value: string) => string): string {
+  const [a, b] = statement.kind === "load" ? [] : statement.args.map(printOperand);
+  switch (statement.kind) {
+    case "load":
+      return `${real} ${statement.name} = b${statement.buffer}[p${statement.cursor}];`;
+    case "map":
+      return `${real} ${statement.name} = ${PRIMITIVES[statement.op](a, b)};`;
+    case "gather":
+      return `${real} ${statement.name} = b${statement.buffer}[${index(a)}] + (${a} - ${a});`;
+    case "store":
+      return `b${statement.buffer}[p${statement.cursor}] = ${a};`;
+    case "scatter":
+      return `b${statement.buffer}[${index(a)}] = ${b};`;
+  }
+}
 
 /** Joins neighbouring axes that every cursor steps through as one. */
 function coalesce(group: Group, cursors: readonly Cursor[]): Pick<Loop, "extents" | "reduced" | "cursors"> {
@@ -67,8 +90,8 @@ function coalesce(group: Group, cursors: readonly Cursor[]): Pick<Loop, "extents
   };
 }
 
-/** The loop for `group`, and the sources whose buffers it takes, in order. Results are stored from `offset` on. */
-export function lowerLoop(group: Group, offset = 0): { loop: Loop; operands: Source[] } {
+/** The loop for `group`, and the sources whose buffers it takes, in order. `place` says where it stores, if not in a whole buffer. */
+export function lowerLoop(group: Group, place?: Partial<Layout>): { loop: Loop; operands: Source[] } {
   const operands = new Map<Source, number>();
   const bufferOf = (source: Source): number => {
     if (!operands.has(source)) operands.set(source, operands.size);
@@ -85,57 +108,51 @@ export function lowerLoop(group: Group, offset = 0): { loop: Loop; operands: Sou
     return cursorIds.get(key) as number;
   };
 
-  const lines: string[] = [];
+  const statements: Statement[] = [];
   const names = new Map<Source | string, string>();
-  const loads: Load[] = [];
-  const define = (key: Source | string, expression: string): string => {
-    names.set(key, `v${names.size}`);
-    return `REAL ${names.get(key)} = ${expression};`;
-  };
-  const read = (arg: Source["args"][number]): string => {
+  const define = (key: Source | string): string => names.set(key, `v${names.size}`).get(key) as string;
+  const read = (arg: Source["args"][number]): Operand => {
     const { operation } = arg.source;
-    if (operation.kind === "literal") return printNumber(operation.value);
+    if (operation.kind === "literal") return operation.value;
     const computed = names.get(arg.source);
     if (computed) return computed;
-    const cursor = cursorOf(arg);
-    const element = `b${bufferOf(arg.source)}[p${cursor}]`;
-    if (!names.has(element)) loads.push({ statement: define(element, element), cursor });
+    const [cursor, buffer] = [cursorOf(arg), bufferOf(arg.source)];
+    const element = `${buffer} ${cursor}`;
+    if (!names.has(element)) statements.push({ kind: "load", name: define(element), buffer, cursor });
     return names.get(element) as string;
   };
 
   const accumulators: Accumulator[] = [];
   for (const member of group.members) {
     const { operation, args, shape } = member;
-    const layout = { shape, strides: rowMajor(shape), offset };
+    const layout = { shape, strides: rowMajor(shape), offset: 0, ...place };
+    const values = (operation.kind === "map" || operation.kind === "reduce" ? args : args.slice(1)).map(read);
     if (operation.kind === "reduce") {
-      const value = read(args[0]);
-      accumulators.push({ op: operation.op, value, buffer: bufferOf(member), cursor: cursorOf(layout, args[0].shape) });
-      continue;
+      const cursor = cursorOf(layout, args[0].shape);
+      accumulators.push({ op: operation.op, value: values[0], buffer: bufferOf(member), cursor });
+    } else if (operation.kind === "scatter")
+      statements.push({ kind: "scatter", buffer: bufferOf(member), args: values });
+    else {
+      const name = define(member);
+      statements.push(
+        operation.kind === "map"
+          ? { kind: "map", name, op: operation.op, args: values }
+          : { kind: "gather", name, buffer: bufferOf(args[0].source), args: values },
+      );
+      if (group.stored.has(member))
+        statements.push({ kind: "store", buffer: bufferOf(member), cursor: cursorOf(layout), args: [name] });
     }
-    if (operation.kind === "scatter") {
-      lines.push(`b${bufferOf(member)}[INDEX(${read(args[1])})] = ${read(args[2])};`);
-      continue;
-    }
-    const [a, b] = operation.kind === "map" ? args.map(read) : [`b${bufferOf(args[0].source)}`, read(args[1])];
-    const expression = operation.kind === "map" ? PRIMITIVES[operation.op](a, b) : `${a}[INDEX(${b})] + (${b} - ${b})`;
-    lines.push(define(member, expression));
-    if (group.stored.has(member)) lines.push(`b${bufferOf(member)}[p${cursorOf(layout)}] = ${names.get(member)};`);
   }
-  const work = sizeOf(group.shape) * (loads.length + lines.length);
-  const loop = {
-    ...coalesce(group, cursors),
-    loads,
-    body: lines.join("\n"),
-    accumulators,
-    buffers: operands.size,
-    work,
-  };
-  return { loop, operands: [...operands.keys()] };
+  const sources = [...operands.keys()];
+  const [narrow, work] = [sources.map(({ isNarrow = false }) => isNarrow), sizeOf(group.shape) * statements.length];
+  return { loop: { ...coalesce(group, cursors), statements, accumulators, narrow, work }, operands: sources };
 }
 
 /** The integers that a compiled loop takes: the extents, then each cursor's offset and strides. */
-export function parametersOf({ extents, cursors }: Loop): Int32Array {
-  return Int32Array.from([...extents, ...cursors.flatMap(({ offset, strides }) => [offset, ...strides])]);
+export function parametersOf({ extents, cursors }: Loop): number[] {
+  const parameters = [...extents];
+  for (const { offset, strides } of cursors) parameters.push(offset, ...strides);
+  return parameters;
 }
 
 /** Where `parametersOf` puts a cursor's offset. Its strides follow. */
@@ -143,14 +160,16 @@ export function cursorParameter({ extents }: Loop, cursor: number): number {
   return extents.length + cursor * (extents.length + 1);
 }
 
-/** Cuts a loop along its outermost axis, unless that is reduced, into parts of about `limit` work at most. */
+/** Cuts a loop along its outermost axis that is not reduced, into equal parts of about `limit` work at most. */
 export function splitLoop(loop: Loop, limit: number): Loop[] {
-  const [extent] = loop.extents;
-  if (loop.work <= limit || loop.reduced[0]) return [loop];
-  const length = Math.max(1, Math.floor((extent * limit) / loop.work));
-  return range(Math.ceil(extent / length)).map((part) => {
-    const [start, count] = [part * length, Math.min(length, extent - part * length)];
-    const cursors = loop.cursors.map(({ strides, offset }) => ({ strides, offset: offset + start * strides[0] }));
-    return { ...loop, extents: loop.extents.with(0, count), cursors, work: (loop.work * count) / extent };
+  const axis = loop.reduced.indexOf(false);
+  if (loop.work <= limit || axis < 0) return [loop];
+  const extent = loop.extents[axis];
+  const parts = Math.min(extent, Math.ceil(loop.work / limit));
+  const startOf = (part: number): number => Math.floor((part * extent) / parts);
+  return range(parts).map((part) => {
+    const [start, count] = [startOf(part), startOf(part + 1) - startOf(part)];
+    const cursors = loop.cursors.map(({ strides, offset }) => ({ strides, offset: offset + start * strides[axis] }));
+    return { ...loop, extents: loop.extents.with(axis, count), cursors, work: (loop.work * count) / extent };
   });
 }

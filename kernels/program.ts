@@ -1,6 +1,7 @@
 // A plan loaded on a device. It runs in short segments, so the event loop turns and a signal can stop it.
 
-import { type Block, BYTES_PER_VALUE, capacityFor, type Device, OutOfMemoryError, type Replay } from "./device.js";
+import { type Block, BYTES_PER_VALUE, capacityFor, type Device, type Replay } from "./device.js";
+import { OutOfMemoryError } from "./errors.js";
 import type { Loop } from "./loop.js";
 import { type Plan, split, workOf } from "./plan.js";
 import { finishWithPauses } from "./task.js";
@@ -10,7 +11,7 @@ import type { Values } from "./tensor.js";
 const LARGEST_BUFFER = 2 ** 31 - 1;
 
 /** How long a run goes between two pauses. */
-const SEGMENT_SECONDS = 0.02;
+const SEGMENT_SECONDS = 0.04;
 
 /** Bounds a segment of tiny launches, whose cost is their overhead. */
 const LONGEST_SEGMENT = 2000;
@@ -33,13 +34,13 @@ interface Segment {
 
 /** The bytes that `plan` takes; with a device, only those that it does not hold yet. */
 export function bytesOf(plan: Plan, device?: Device): number {
-  const missing = plan.buffers.filter(({ values }) => !(values && device?.holds(values)));
+  const missing = plan.buffers.filter((buffer) => !device?.holds(buffer));
   return missing.reduce((bytes, { size }) => bytes + capacityFor(size) * BYTES_PER_VALUE, 0);
 }
 
 export function isAddressable(plan: Plan): boolean {
   const largest = plan.buffers.reduce((most, { size }) => Math.max(most, size), 0);
-  return capacityFor(largest) <= LARGEST_BUFFER;
+  return capacityFor(largest) * (plan.hasNarrow ? 2 : 1) <= LARGEST_BUFFER;
 }
 
 /** One run at a time: the buffers are its own. */
@@ -55,8 +56,8 @@ export class Program<Output extends string = string> {
   ) {
     if (!isAddressable(plan)) throw new OutOfMemoryError("a tensor has more than 2^31 elements");
     try {
-      for (const { size, values } of plan.buffers)
-        this.blocks.push(values ? device.constant(values, size) : device.allocate(size));
+      for (const { values, ...buffer } of plan.buffers)
+        this.blocks.push(values ? device.constant({ values, ...buffer }) : device.allocate(buffer.size));
     } catch (error) {
       this.dispose();
       throw error;

@@ -31,7 +31,7 @@ export function* deduplicate(outputs: readonly Tensor[]): Task<{ results: Tensor
       case "reduce":
         return `${operation.op}:${operation.axes}`;
       case "contract":
-        return `@${operation.labels}`;
+        return `@${operation.labels}:${operation.mirrors}`;
     }
   };
 
@@ -44,7 +44,7 @@ export function* deduplicate(outputs: readonly Tensor[]): Task<{ results: Tensor
   for (const source of sourcesOf(outputs)) {
     if (isPausePoint(source.id)) yield;
     const args = source.args.map(redirect);
-    let key = describe(source.operation);
+    let key = describe(source.operation) + (source.isNarrow ? "~" : "");
     for (const arg of args) {
       key += `|${arg.source.id}+${arg.offset}`;
       for (let axis = 0; axis < arg.shape.length; axis++) {

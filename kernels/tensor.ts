@@ -30,7 +30,15 @@ export type Operation =
   | { kind: "join" }
   | { kind: "reduce"; op: Reduction; axes: Shape }
   /** A product that one batched GEMM computes; `labels` name the axes of both arguments and of the result. */
-  | { kind: "contract"; labels: readonly [string, string, string] };
+  | ({ kind: "contract"; labels: readonly [string, string, string] } & Licence);
+
+/** What the author of a product has allowed for. */
+export interface Licence {
+  /** It may run in float32. */
+  readonly isCharged?: boolean;
+  /** Two labels of the result. Its entries on one side of their diagonal may be copied to the other. */
+  readonly mirrors?: string;
+}
 
 /** An operation and the row-major buffer that it fills. Ids grow, so they order any graph topologically. */
 export interface Source {
@@ -38,6 +46,10 @@ export interface Source {
   readonly operation: Operation;
   readonly args: readonly Tensor[];
   readonly shape: Shape;
+  /** Its buffer holds float32 values. */
+  readonly isNarrow?: boolean;
+  /** What stands in its place where charged products run in float32. */
+  readonly ifNarrowed?: Tensor;
 }
 
 /** A reduction longer than this runs in two stages, so that a GPU has enough outputs to fill it. */
@@ -74,6 +86,11 @@ export class Tensor implements Layout, Field<Tensor> {
 
   static of(value: Tensor | number): Tensor {
     return typeof value === "number" ? Tensor.from({ kind: "literal", value }, [], []) : value;
+  }
+
+  /** `wide` where charged products run in float64, and `narrow` where they run in float32. Only one is computed. */
+  static byPrecision(wide: Tensor, narrow: Tensor): Tensor {
+    return new Tensor({ ...wide.copy().source, ifNarrowed: narrow.expand(wide.shape) });
   }
 
   /** The identity matrix, as a sliding view of one row. */
@@ -264,8 +281,11 @@ export class Tensor implements Layout, Field<Tensor> {
 }
 
 /** Every source that `outputs` depend on, arguments first. */
-export function sourcesOf(outputs: readonly Tensor[]): Source[] {
+export function sourcesOf(
+  outputs: readonly Tensor[],
+  argsOf = ({ args }: Source): readonly Tensor[] => args,
+): Source[] {
   const found = new Set(outputs.map((output) => output.source));
-  for (const source of found) for (const arg of source.args) found.add(arg.source);
+  for (const source of found) for (const arg of argsOf(source)) found.add(arg.source);
   return [...found].sort((a, b) => a.id - b.id);
 }

@@ -1,6 +1,6 @@
 // A property in, a verdict out.
 
-import { OutOfMemoryError } from "../kernels/device.js";
+import { OutOfMemoryError } from "../kernels/errors.js";
 import { type Data, type DataProperty, type DataResult, decideData, singleOf } from "./dataset.js";
 import type { DomainName } from "./domains/index.js";
 import { InputError, NumericError } from "./errors.js";
@@ -55,7 +55,7 @@ const LONGEST_TIMER = 2 ** 31 - 1;
 /** One property on a loaded model, within the timeout. */
 async function decide(model: Model, property: Property, options: RunOptions, start: number): Promise<BaseResult> {
   const { signal, onProgress = () => {} } = options;
-  const { device, domain, timeout, maxMemory, seed } = resolveOptions(options);
+  const { domain, timeout, ...limits } = await resolveOptions(options);
   signal?.throwIfAborted();
   const [stop, deadline] = [new AbortController(), start + timeout * 1000];
   const abort = (): void => stop.abort();
@@ -64,7 +64,7 @@ async function decide(model: Model, property: Property, options: RunOptions, sta
   let findings: Findings | undefined;
   let ending: Partial<ReturnType<Findings>> = {};
   try {
-    const job = new Job({ device, cache: model.cache, signal: stop.signal, deadline, maxMemory, seed, onProgress });
+    const job = new Job({ ...limits, cache: model.cache, signal: stop.signal, deadline, onProgress });
     await (KINDS[property.kind] as Kind<Property>).decide(model, property, domain, job, (own) => {
       findings = own;
     });
@@ -82,6 +82,7 @@ async function decide(model: Model, property: Property, options: RunOptions, sta
     signal?.removeEventListener("abort", abort);
   }
   const found = findings?.();
+  const { device } = limits;
   const ran = { backend: device.name, device: device.description, seconds: (performance.now() - start) / 1000 };
   // A witness stands, whatever cut short the search for a better one.
   return { ...found, ...(found?.verdict !== "falsified" && ending), ...ran } as BaseResult;
@@ -92,11 +93,11 @@ export function checkProperty(property: Property): void {
   (KINDS[kind] as Kind<Property>).check(hasData(property) ? singleOf(property) : property);
 }
 
-function check(options: CertifyOptions): void {
+async function check(options: CertifyOptions): Promise<void> {
   expectFields(options, "the argument of certify()", ["model", "property", "tokenizer", ...RUN_OPTIONS]);
   const { model, property, signal, tokenizer } = options;
   checkProperty(property);
-  resolveOptions(options);
+  await resolveOptions(options);
   signal?.throwIfAborted();
   if (model instanceof Model && model.isDisposed) throw new InputError("the model has been disposed");
   if (model instanceof Model && tokenizer)
@@ -111,7 +112,7 @@ const hasData = (property: Property): property is DataProperty =>
  * on an abort. A timeout or a lack of memory resolves, with what had been established by then.
  */
 export async function certify<P extends Property | DataProperty>(options: CertifyOptions<P>): Promise<ResultOf<P>> {
-  check(options);
+  await check(options);
   const { model: source, property, onProgress = () => {} } = options;
   // A download happens once, so it does not count against the timeout.
   const scorers = Object.values((property as SafetyProperty).scorers ?? {});

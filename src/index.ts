@@ -1,6 +1,6 @@
 // The public exports.
 
-export type { BackendName } from "../kernels/device.js";
+export type { BackendName, Precision } from "../kernels/device.js";
 export { type CertifyOptions, certify, type ResultOf } from "./certify.js";
 export type { Data, DataResult, Example, RowResult } from "./dataset.js";
 export { type BackendReport, type Diagnosis, doctor } from "./doctor.js";

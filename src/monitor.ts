@@ -85,7 +85,7 @@ export async function createMonitor(options: MonitorOptions): Promise<Monitor> {
   checkNames(operandsOfPath(path), checkVocabulary(options));
   if (operandsOfPath(path).some((operand) => partsOf(operand).some(isOperator)))
     throw new InputError("a monitor sees one text, so its path cannot hold a P or an E");
-  const limits = { ...resolveOptions(options), signal, deadline: Number.POSITIVE_INFINITY };
+  const limits = { ...(await resolveOptions(options)), signal, deadline: Number.POSITIVE_INFINITY };
   const job = new Job({ ...limits, cache: new ProgramCache(), onProgress: () => {} });
   const meanings = await loadMeanings(options, job, new Batcher());
   const atoms = new Atoms(meanings);

@@ -1,11 +1,14 @@
 // The options that every property shares, checked and with their defaults.
 
 import { openBackend } from "../kernels/backends.js";
-import { type BackendName, type Device, UnavailableError } from "../kernels/device.js";
+import { BACKENDS, type BackendName, type Device, type Precision } from "../kernels/device.js";
+import { UnavailableError } from "../kernels/errors.js";
+import { selfTest } from "../kernels/selftest.js";
 import type { DomainName } from "./domains/index.js";
 import { InputError } from "./errors.js";
 import type { FetchOptions } from "./model/hub.js";
 import { expectOneOf, expectThat } from "./properties/validate.js";
+import type { JobOptions } from "./search/job.js";
 
 export interface RunOptions extends FetchOptions {
   /** `auto` takes `cuda` where it works, and `cpu` otherwise. The result says which. */
@@ -14,7 +17,8 @@ export interface RunOptions extends FetchOptions {
   readonly device?: number;
   /** `auto` climbs from the cheapest until one proves. */
   readonly domain?: DomainName | "auto";
-  readonly precision?: "float64";
+  /** Of a bound's large products. `float32` is sound too: it is faster where float64 is slow, and proves less. */
+  readonly precision?: Precision;
   /** Seconds, after which the call resolves with what it has. The default is 600. */
   readonly timeout?: number;
   /** A limit on the tensors of one call: bytes, or a size such as `"4GiB"`. The default is what the device has free. */
@@ -47,10 +51,17 @@ function parseSize(size: number | string): number {
   );
 }
 
-function deviceFor({ backend = "auto", device }: RunOptions): Device {
-  const name = backend === "auto" && device ? "cuda" : backend;
+const tested = new WeakSet<Device>();
+
+async function deviceFor({ backend = "auto", device: index, precision }: RunOptions): Promise<Device> {
+  let name = backend === "auto" && index ? "cuda" : backend;
   try {
-    return openBackend(name, device);
+    const device = openBackend(name, index);
+    name = device.name;
+    // A setting outside this process can make a library round float32 products more coarsely.
+    if (precision === "float32" && !tested.has(device))
+      await selfTest(device, precision).then(() => tested.add(device));
+    return device;
   } catch (cause) {
     if (!(cause instanceof UnavailableError)) throw cause;
     throw new InputError(`the ${name === "auto" ? "cpu" : name} backend is not available: ${cause.message}`, { cause });
@@ -67,11 +78,11 @@ interface Checked {
 /** It starts no backend. */
 export function checkOptions(options: RunOptions): Checked {
   const { backend = "auto", device = 0 } = options;
-  expectOneOf(["auto", "cuda", "cpu"], "backend", backend);
+  expectOneOf(["auto", ...BACKENDS], "backend", backend);
   expectThat(Number.isInteger(device) && device >= 0, "device", "a GPU's index, from 0", device);
   const { domain = "auto", precision = "float64", timeout = DEFAULT_TIMEOUT, seed = 0, signal, onProgress } = options;
   expectOneOf(["auto", "interval", "zonotope", "joint", "backward"], "domain", domain);
-  expectOneOf(["float64"], "precision", precision);
+  expectOneOf(["float64", "float32"], "precision", precision);
   expectThat(typeof timeout === "number" && timeout > 0, "timeout", "a positive number of seconds", timeout);
   expectThat(Number.isSafeInteger(seed), "seed", "a whole number", seed);
   expectThat(signal === undefined || signal instanceof AbortSignal, "signal", "an AbortSignal", signal);
@@ -86,7 +97,10 @@ export function checkOptions(options: RunOptions): Checked {
   return { domain, timeout, maxMemory, seed };
 }
 
-export const resolveOptions = (options: RunOptions): Checked & { readonly device: Device } => ({
+export const resolveOptions = async (
+  options: RunOptions,
+): Promise<Checked & Pick<JobOptions, "device" | "narrowing">> => ({
   ...checkOptions(options),
-  device: deviceFor(options),
+  device: await deviceFor(options),
+  narrowing: options.precision === "float32" ? "charged" : undefined,
 });

@@ -1,6 +1,7 @@
 // The GEMM for machines without BLAS: packed panels and a generated 4×2 register tile.
 
 import { range } from "../shape.js";
+import type { Values } from "../tensor.js";
 import type { Multiplier, Multiply } from "./blas.js";
 
 /** Eight sums and their six operands fit the 16 floating-point registers of x86-64. */
@@ -10,7 +11,7 @@ const [PANEL_DEPTH, PANEL_ROWS, PANEL_COLUMNS] = [256, 64, 512];
 const left = new Float64Array(PANEL_ROWS * PANEL_DEPTH);
 const right = new Float64Array(PANEL_COLUMNS * PANEL_DEPTH);
 
-type Panel = (c: Float64Array, at: number, leading: number, rows: number, columns: number, depth: number) => void;
+type Panel = (c: Values, at: number, leading: number, rows: number, columns: number, depth: number) => void;
 
 /** Adds the product of the two packed panels into `c`. */
 const addPanels: Panel = (() => {
@@ -37,7 +38,7 @@ const addPanels: Panel = (() => {
 /** Copies `lines` lines of `depth` values, interleaved `tile` at a time. Lines past the last are never stored. */
 function pack(
   panel: Float64Array,
-  from: Float64Array,
+  from: Values,
   at: number,
   steps: readonly number[],
   lines: number,
@@ -70,4 +71,4 @@ const multiply: Multiply = ({ m, n, k, matrices }, [a, b, c], [atA, atB, atC]) =
   }
 };
 
-export const builtinGemm: Multiplier = { name: "built-in GEMM", flops: 4e9, multiply };
+export const builtinGemm: Multiplier = { name: "built-in GEMM", flops: 4e9, multiply, concurrently: (work) => work() };

@@ -1,11 +1,12 @@
 // Prints a loop as a JavaScript function.
 
 import erf from "@stdlib/math-base-special-erf";
-import { cursorParameter, type Loop, printNumber } from "../loop.js";
+import { cursorParameter, type Loop, printOperand, printStatement } from "../loop.js";
 import { REDUCTIONS } from "../primitives.js";
 import { range, sizeOf } from "../shape.js";
+import type { Values } from "../tensor.js";
 
-export type CompiledLoop = (buffers: readonly Float64Array[], parameters: Int32Array) => void;
+export type CompiledLoop = (buffers: readonly Values[], parameters: Int32Array) => void;
 
 const FUNCTIONS = {
   fabs: Math.abs,
@@ -30,19 +31,27 @@ function copiesOf({ work, extents }: Loop): number {
 
 /** The innermost loop. A reduction over its axis runs in registers, and any other in memory. */
 function printInnermost(loop: Loop): string[] {
-  const { extents, reduced, cursors, loads, body, accumulators } = loop;
+  const { extents, reduced, cursors, statements, accumulators } = loop;
   const inner = extents.length - 1;
   const strideOf = (cursor: number): number => cursors[cursor].strides[inner];
-  const [moving, still] = [true, false].map((moves) =>
-    loads.filter(({ cursor }) => (strideOf(cursor) !== 0) === moves).map(({ statement }) => statement),
-  );
+  const [still, moving]: string[][] = [[], []];
+  for (const statement of statements) {
+    const isStill = statement.kind === "load" && strideOf(statement.cursor) === 0;
+    (isStill ? still : moving).push(printStatement(statement, "const", (value) => `${value} | 0`));
+  }
   const advance = range(cursors.length)
     .filter((c) => strideOf(c) !== 0)
     .map((c) => `p${c} = (p${c} + ${strideOf(c) === 1 ? 1 : `s${c}_${inner}`}) | 0;`);
   const fold = (i: number, total: string, value: string): string =>
     `${total} = ${REDUCTIONS[accumulators[i].op].combine(total, value)};`;
   const iteration = (total: (i: number) => string): string =>
-    ["{", ...moving, body, ...accumulators.map(({ value }, i) => fold(i, total(i), value)), ...advance, "}"].join("\n");
+    [
+      "{",
+      ...moving,
+      ...accumulators.map(({ value }, i) => fold(i, total(i), printOperand(value))),
+      ...advance,
+      "}",
+    ].join("\n");
   const cell = (i: number): string => `b${accumulators[i].buffer}[p${accumulators[i].cursor}]`;
   const copies = range(copiesOf(loop));
   const inRegisters = reduced[inner] ? accumulators : [];
@@ -51,7 +60,7 @@ function printInnermost(loop: Loop): string[] {
   const unrolled = [`for (; i < n${inner} - ${others.length}; i += ${copies.length}) {`, first, ...others, "}"];
   return [
     ...still,
-    ...totals.map(({ op, name }) => `let ${name} = ${printNumber(REDUCTIONS[op].start)};`),
+    ...totals.map(({ op, name }) => `let ${name} = ${printOperand(REDUCTIONS[op].start)};`),
     "let i = 0;",
     ...(others.length > 0 ? unrolled : []),
     `for (; i < n${inner}; i++)`,
@@ -61,12 +70,13 @@ function printInnermost(loop: Loop): string[] {
 }
 
 /** Axes stay in storage order. */
-function printLoop(loop: Loop): string {
+export function printLoop(loop: Loop): string {
   const { extents, reduced, cursors, accumulators } = loop;
   const [axes, outer] = [range(extents.length), range(extents.length - 1)];
   const outputs = ["1", ...axes.flatMap((axis) => (reduced[axis] ? [] : `n${axis}`))].join(" * ");
   const lines = [
-    ...range(loop.buffers).map((i) => `const b${i} = buffers[${i}];`),
+    // V8 specialises a function to the types of its arrays, so those of another type get a text of their own.
+    ...loop.narrow.map((isNarrow, i) => `const b${i} = buffers[${i}];${isNarrow ? " // float32" : ""}`),
     ...axes.map((axis) => `const n${axis} = parameters[${axis}];`),
     ...cursors.flatMap(({ strides }, c) => {
       const at = cursorParameter(loop, c);
@@ -78,7 +88,7 @@ function printLoop(loop: Loop): string {
     }),
     ...accumulators.map(
       ({ op, buffer, cursor }) =>
-        `b${buffer}.fill(${printNumber(REDUCTIONS[op].start)}, o${cursor}, o${cursor} + ${outputs});`,
+        `b${buffer}.fill(${printOperand(REDUCTIONS[op].start)}, o${cursor}, o${cursor} + ${outputs});`,
     ),
     ...outer.map((axis) => `for (let i${axis} = 0; i${axis} < n${axis}; i${axis}++)`),
     "{",
@@ -89,17 +99,12 @@ function printLoop(loop: Loop): string {
     ...printInnermost(loop),
     "}",
   ];
-  const code = lines
-    .join("\n")
-    .replaceAll("REAL ", "const ")
-    .replace(/INDEX\((.*)\)\]/g, "$1 | 0]");
-  return `return function loop(buffers, parameters) {\n${code}\n}`;
+  return `return function loop(buffers, parameters) {\n${lines.join("\n")}\n}`;
 }
 
 const compiled = new Map<string, CompiledLoop>();
 
-export function compileLoop(loop: Loop): CompiledLoop {
-  const source = printLoop(loop);
+export function compileLoop(source: string): CompiledLoop {
   if (!compiled.has(source))
     compiled.set(source, new Function(...Object.keys(FUNCTIONS), source)(...Object.values(FUNCTIONS)));
   return compiled.get(source) as CompiledLoop;

@@ -2,7 +2,8 @@
 
 import { setImmediate, setTimeout } from "node:timers/promises";
 import koffi from "koffi";
-import { type Block, BYTES_PER_VALUE, Device, type Replay, UnavailableError } from "../device.js";
+import { type Block, BYTES_PER_VALUE, Device, type Replay } from "../device.js";
+import { UnavailableError } from "../errors.js";
 import { batchOffsets, type Gemm } from "../gemm.js";
 import { type Loop, parametersOf } from "../loop.js";
 import type { Values } from "../tensor.js";
@@ -32,7 +33,6 @@ const KERNELS_PER_MODULE = 16;
 const COMPILER_THREADS = 4;
 /** How long to poll without sleeping. A timer's granularity would add a millisecond to a short pass. */
 const SPIN_MILLISECONDS = 50;
-const [ONE, ZERO] = [Float64Array.of(1), Float64Array.of(0)];
 
 export interface CudaOptions {
   /** The GPU's index. */
@@ -62,11 +62,11 @@ export class CudaDevice extends Device<bigint> {
 
   constructor({ device = 0, searchPath = process.env.ZONOCERT_CUDA_PATH ?? "", cacheFolder }: CudaOptions = {}) {
     super();
-    if (Number(process.env.CUBLAS_EMULATE_DOUBLE_PRECISION)) {
-      throw new UnavailableError(
-        "CUBLAS_EMULATE_DOUBLE_PRECISION is set, and the rounding bounds hold for IEEE float64 only",
-      );
-    }
+    const emulation = ["DOUBLE", "SINGLE"]
+      .map((own) => `CUBLAS_EMULATE_${own}_PRECISION`)
+      .find((name) => Number(process.env[name]));
+    if (emulation)
+      throw new UnavailableError(`${emulation} is set, and the rounding bounds hold for IEEE arithmetic only`);
     const driver = loadDriver(searchPath);
     this.driver = driver;
     driver.cuInit(0);
@@ -111,13 +111,14 @@ export class CudaDevice extends Device<bigint> {
     this.driver.cuMemFree_v2(address);
   }
 
-  protected systemBytes(): number {
+  protected override systemBytes(): number {
     return Number(result64((out) => this.enter().cuMemGetInfo_v2(out, new BigUint64Array(1))));
   }
 
-  upload({ memory }: Block<bigint>, values: Values): void {
-    const doubles = values instanceof Float64Array ? values : new Float64Array(values);
-    this.enter().cuMemcpyHtoDAsync_v2(memory, doubles, doubles.byteLength, this.stream);
+  upload({ memory, isNarrow }: Block<bigint>, values: Values): void {
+    const Type = isNarrow ? Float32Array : Float64Array;
+    const typed = values instanceof Type ? values : new Type(values);
+    this.enter().cuMemcpyHtoDAsync_v2(memory, typed, typed.byteLength, this.stream);
     this.driver.cuStreamSynchronize(this.stream);
   }
 
@@ -138,7 +139,7 @@ export class CudaDevice extends Device<bigint> {
       );
   }
 
-  async prepare(loops: readonly Loop[], signal?: AbortSignal): Promise<void> {
+  override async prepare(loops: readonly Loop[], signal?: AbortSignal): Promise<void> {
     const missing = new Map<string, CudaKernel>();
     for (const loop of loops) {
       const kernel = printKernel(loop);
@@ -179,21 +180,25 @@ export class CudaDevice extends Device<bigint> {
   }
 
   /** cuBLAS is column-major, where C = AB reads Cᵀ = BᵀAᵀ. It takes one batch axis; the host loops over the others. */
-  runGemm({ m, n, k, matrices, batch }: Gemm, operands: readonly bigint[]): void {
+  runGemm({ m, n, k, matrices, batch, isNarrow }: Gemm, operands: readonly bigint[]): void {
     const [{ extent, strides } = { extent: 1, strides: [0, 0, 0] }, ...outer] = batch;
     const [opA, opB] = matrices.map(({ transposed }) => Number(transposed));
+    const [Type, multiply] = isNarrow
+      ? [Float32Array, this.cublas.cublasSgemmStridedBatched]
+      : [Float64Array, this.cublas.cublasDgemmStridedBatched];
+    const [one, zero] = [Type.of(1), Type.of(0)];
     this.enter();
     for (const offsets of batchOffsets(matrices, outer)) {
       const [a, b, c] = matrices.map(({ leading }, i) => [
-        operands[i] + BigInt(offsets[i] * BYTES_PER_VALUE),
+        operands[i] + BigInt(offsets[i] * Type.BYTES_PER_ELEMENT),
         leading,
         strides[i],
       ]);
-      this.cublas.cublasDgemmStridedBatched(this.handle, opB, opA, n, m, k, ONE, ...b, ...a, ZERO, ...c, extent);
+      multiply(this.handle, opB, opA, n, m, k, one, ...b, ...a, zero, ...c, extent);
     }
   }
 
-  record(launch: () => void): Replay {
+  override record(launch: () => void): Replay {
     const { driver, stream } = this;
     this.enter().cuStreamBeginCapture_v2(stream, CAPTURE_THREAD_LOCAL);
     const end = (): bigint => result64((out) => driver.cuStreamEndCapture(stream, out));
@@ -219,7 +224,7 @@ export class CudaDevice extends Device<bigint> {
     }
   }
 
-  async idle(): Promise<void> {
+  override async idle(): Promise<void> {
     const start = performance.now();
     do {
       await (performance.now() - start < SPIN_MILLISECONDS ? setImmediate() : setTimeout(1));

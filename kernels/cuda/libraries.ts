@@ -4,7 +4,7 @@
 
 import { existsSync } from "node:fs";
 import { delimiter, join } from "node:path";
-import { OutOfMemoryError, UnavailableError } from "../device.js";
+import { OutOfMemoryError, UnavailableError } from "../errors.js";
 import { callOffThread, loadFirst } from "../native.js";
 
 const DRIVER = {
@@ -48,11 +48,13 @@ const NVRTC = {
 };
 
 const MATRIX = "uint64_t, int, int64_t";
+const GEMM = `uint64_t, int, int, int, int, int, void *, ${MATRIX}, ${MATRIX}, void *, ${MATRIX}, int`;
 const CUBLAS = {
   cublasCreate_v2: "void *",
   cublasSetStream_v2: "uint64_t, uint64_t",
   cublasSetWorkspace_v2: "uint64_t, uint64_t, size_t",
-  cublasDgemmStridedBatched: `uint64_t, int, int, int, int, int, void *, ${MATRIX}, ${MATRIX}, void *, ${MATRIX}, int`,
+  cublasDgemmStridedBatched: GEMM,
+  cublasSgemmStridedBatched: GEMM,
 };
 
 /** The driver, NVRTC or cuBLAS reported a failure. */

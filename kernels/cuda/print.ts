@@ -1,7 +1,7 @@
 // Prints a loop as a CUDA C kernel.
 
 import { createHash } from "node:crypto";
-import { cursorParameter, type Loop, parametersOf, printNumber } from "../loop.js";
+import { cursorParameter, type Loop, parametersOf, printOperand, printStatement } from "../loop.js";
 import { REDUCTIONS } from "../primitives.js";
 import { range, sizeOf } from "../shape.js";
 
@@ -49,22 +49,21 @@ export function printKernel(loop: Loop): CudaKernel {
   });
   const fold = (value: (i: number) => string): string[] =>
     accumulators.map(
-      ({ op }, i) => `{ REAL next = ${value(i)}; total${i} = ${REDUCTIONS[op].combine(`total${i}`, "next")}; }`,
+      ({ op }, i) => `{ const double next = ${value(i)}; total${i} = ${REDUCTIONS[op].combine(`total${i}`, "next")}; }`,
     );
 
   const body = [
     "const unsigned long long thread = (unsigned long long)blockIdx.x * blockDim.x + threadIdx.x;",
     `if (thread / ${lanes} >= ${count(kept)}) return;`,
     `const unsigned output = thread / ${lanes}, lane = thread % ${lanes};`,
-    ...range(loop.buffers).map((i) => `double *__restrict__ b${i} = a.b[${i}];`),
+    ...loop.narrow.map((isNarrow, i) => `auto *__restrict__ b${i} = (${isNarrow ? "float" : "double"} *)a.b[${i}];`),
     ...counters(kept, "output"),
-    ...accumulators.map(({ op }, i) => `double total${i} = ${printNumber(REDUCTIONS[op].start)};`),
+    ...accumulators.map(({ op }, i) => `double total${i} = ${printOperand(REDUCTIONS[op].start)};`),
     `for (unsigned term = lane; term < ${count(folded)}; term += ${lanes}) {`,
     ...counters(folded, "term"),
     ...positions,
-    ...loop.loads.map(({ statement }) => statement),
-    loop.body,
-    ...fold((i) => accumulators[i].value),
+    ...loop.statements.map((statement) => printStatement(statement, "const double", (value) => `(int)${value}`)),
+    ...fold((i) => printOperand(accumulators[i].value)),
     "}",
     ...(lanes === 1
       ? []
@@ -77,11 +76,8 @@ export function printKernel(loop: Loop): CudaKernel {
       ({ buffer, cursor }, i) =>
         `if (lane == 0) b${buffer}[a.n[${cursorParameter(loop, cursor)}] + output] = total${i};`,
     ),
-  ]
-    .join("\n")
-    .replaceAll("REAL ", "const double ")
-    .replaceAll("INDEX(", "(int)(");
-  const fields = `double *b[${loop.buffers}]; int n[${parametersOf(loop).length}];`;
+  ].join("\n");
+  const fields = `void *b[${loop.narrow.length}]; int n[${parametersOf(loop).length}];`;
   const name = `k${createHash("sha256")
     .update(fields + body)
     .digest("hex")

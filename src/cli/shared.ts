@@ -41,7 +41,7 @@ export async function watched<T>(
 }
 
 export const JSON_FLAG = ["--json", "print the result as JSON"] as const;
-export const BACKEND_FLAG = ["--backend <name>", "auto, cuda or cpu (default: auto)", parseName] as const;
+export const BACKEND_FLAG = ["--backend <name>", "auto, cuda, cpu or tensorflow (default: auto)", parseName] as const;
 export const DEVICE_FLAG = ["--device <n>", "the GPU's index (default: 0)", parseNumber] as const;
 
 export const modelCommand = (program: Command, name: string, summary: string): Command =>
@@ -57,7 +57,7 @@ export const withRunOptions = (command: Command): Command =>
     .option("--domain <name>", "auto, interval, zonotope, joint or backward (default: auto)", parseName)
     .option(...BACKEND_FLAG)
     .option(...DEVICE_FLAG)
-    .option("--precision <name>", "float64 (the default)", parseName)
+    .option("--precision <name>", "of large products: float64 (the default) or float32", parseName)
     .option("--timeout <seconds>", "stop with the best result so far (default: 600)", parseNumber)
     .option("--max-memory <size>", "a limit on tensors, such as 4GiB (default: what is free)")
     .option("--seed <n>", "seeds attacks and samples (default: 0)", parseNumber);

@@ -9,7 +9,17 @@ import type { Smooth } from "../../kernels/primitives.js";
 import { broadcastShapes, range, type Shape, sameShape, sizeOf } from "../../kernels/shape.js";
 import { Tensor } from "../../kernels/tensor.js";
 import type { Numeric } from "../graph/evaluate.js";
-import { countAlong, FUNCTION_ERROR, gamma, normAlong, roundUp, TINY } from "./rounding.js";
+import {
+  countAlong,
+  FUNCTION_ERROR,
+  gamma,
+  LONGEST_NARROW,
+  NARROW_FLOOR,
+  narrowGamma,
+  normAlong,
+  roundUp,
+  TINY,
+} from "./rounding.js";
 import { ROUNDOFF } from "./roundoff.js";
 
 export type Operand = Approx | Tensor | number;
@@ -193,7 +203,7 @@ export class Approx implements Numeric<Approx> {
 
   /** NaN where the function is not defined throughout. */
   apply(fn: Smooth): Approx {
-    const slack = fn === "square" || fn === "recip" || fn === "sqrt" ? 2 * ROUNDOFF : FUNCTION_ERROR;
+    const slack = fn === "square" || fn === "recip" ? 2 * ROUNDOFF : FUNCTION_ERROR;
     // A sine moves no further than its argument.
     if (!this.error || fn === "sin" || fn === "cos") {
       const value = this.value.apply(fn);
@@ -288,8 +298,11 @@ export class Approx implements Numeric<Approx> {
   /**
    * A product of two tensors. Upper-case labels are pooled: by Cauchy–Schwarz, the product of two blocks has at
    * most the product of their norms. With lower-case labels alone, this is midpoint-radius interval arithmetic.
+   *
+   * `isSymmetric` says that the real result is so in its last two axes, which are pooled. Half of it may then be copied
+   * from the other half, which counts each error at most twice.
    */
-  static einsum(spec: string, first: Operand, second: Operand): Approx {
+  static einsum(spec: string, first: Operand, second: Operand, isSymmetric = false): Approx {
     const { inputs, output } = parseSpec(spec);
     const operands = [first, second].map(Approx.of);
     const extents = extentsOf(inputs, operands);
@@ -300,19 +313,34 @@ export class Approx implements Numeric<Approx> {
       }
     }
     const count = sizeOf(summed.map(([, extent]) => extent));
-    const [[sizeA, errorA], [sizeB, errorB]] = operands.map((x, i) => {
-      const axes = pooledIn(inputs[i]);
-      const blocks = x.shape.map((extent, axis) => (isPooledLabel(inputs[i][axis]) ? 1 : extent));
-      return [x.sizeAlong(axes).expand(blocks), x.errorAlong(axes)?.expand(blocks)] as const;
-    });
-    const errors = total(
-      einsum(spec, total(errorA, share(sizeA, gamma(count))), sizeB),
-      errorB && einsum(spec, total(sizeA, errorA), errorB),
-    );
-    const value = einsum(spec, operands[0].value, operands[1].value);
+    const perBlock = (bound: (x: Approx, axes: Shape) => Tensor | undefined): Tensor[] =>
+      operands.map((x, i) => {
+        const axes = pooledIn(inputs[i]);
+        return bound(x, axes)?.expand(collapsed(x.shape, axes)) as Tensor;
+      });
+    const [sizes, [errorA, errorB]] = [
+      perBlock((x, axes) => x.sizeAlong(axes)),
+      perBlock((x, axes) => x.errorAlong(axes)),
+    ];
+    const errorsWith = ([sizeA, sizeB]: Tensor[], roundoff: number): Tensor =>
+      total(
+        einsum(spec, total(errorA, share(sizeA, roundoff)), sizeB),
+        errorB && einsum(spec, total(sizeA, errorA), errorB),
+      );
+    const isCharged =
+      count <= LONGEST_NARROW && summed.every(([label]) => isPooledLabel(label)) && pooledIn(output).length > 0;
+    const mirrors = isSymmetric ? output.slice(-2) : undefined;
+    const value = einsum(spec, operands[0].value, operands[1].value, { isCharged, mirrors });
+    let errors = errorsWith(sizes, gamma(count));
+    // Only a GEMM makes use of either. In float32 it pays to measure the operands, whose known sizes may be far too large.
+    if (value.source.operation.kind === "contract") {
+      const measured = (): Tensor[] => perBlock((x, axes) => normAlong(x.value, axes).add(NARROW_FLOOR));
+      if (isCharged) errors = Tensor.byPrecision(errors, errorsWith(measured(), narrowGamma(count)));
+      if (isSymmetric) errors = errors.mul(1.5);
+    }
     const pooled = pooledIn(output).filter((axis) => value.shape.at(axis) !== 1);
-    const size = count === 1 ? roundUp(einsum(spec, sizeA, sizeB)) : normAlong(value, pooled);
-    return new Approx(value, roundUp(errors, count + 8), pooled, size);
+    const size = count === 1 ? roundUp(einsum(spec, sizes[0], sizes[1])) : normAlong(value, pooled);
+    return new Approx(value, roundUp(errors, count + 10), pooled, size);
   }
 
   /** Both enclose the same real value. */

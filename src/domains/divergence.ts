@@ -61,7 +61,9 @@ export function* divergenceBounds(
     const r = Approx.of(set.top()).apply("sqrt").mul(w.norm(-2)).arrange("izv->iv").mul(cooling).add(e);
     const pk = weights.mul(r.mul(r.apply("exp")).div(6).add(0.5));
     const scaled = w.mul(Approx.of(pk.root()).arrange("iv->izv"));
-    const top = topEigenvalue(Approx.einsum("iAB,iBC->iAC", set.matrix, Approx.einsum("iAV,iBV->iAB", scaled, scaled)));
+    const top = topEigenvalue(
+      Approx.einsum("iAB,iBC->iAC", set.matrix, Approx.einsum("iAV,iBV->iAB", scaled, scaled, true)),
+    );
     const moved = Approx.of(Approx.of(top).root()).arrange("iyz->iy").mul(cooling);
     return moved.add(pk.mul(e).mul(e).sum(-1).root()).apply("square").upper();
   });

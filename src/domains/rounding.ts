@@ -7,7 +7,7 @@ import { ROUNDOFF } from "./roundoff.js";
 /** More than underflow can lose in one result, yet large enough that its own square is a normal number. */
 export const TINY = 1e-150;
 
-/** The relative error allowed to exp, log, tanh, erf, sin and cos: 16 ulp, where V8, stdlib and CUDA keep within 2. */
+/** The relative error allowed to sqrt, exp, log, tanh, erf, sin and cos: 16 ulp, where every backend keeps within 4. */
 export const FUNCTION_ERROR = 32 * ROUNDOFF;
 
 /** The relative error of a sum of `count` products, in any order. A power of two, so that kernels are shared. */
@@ -15,6 +15,18 @@ export function gamma(count: number): number {
   // γ_k = ku / (1 − ku) is at most 2ku while ku ≤ 1/2.
   return 2 ** Math.ceil(Math.log2(Math.max(count, 16))) * 2 * ROUNDOFF;
 }
+
+/** The longest sum that may run in float32, so that k·u stays below 1/250. */
+export const LONGEST_NARROW = 2 ** 16;
+
+/** The same for a product in float32, where rounding its two operands counts too. */
+export const narrowGamma = (count: number): number => 1.01 * (count + 4) * 2 ** -24;
+
+/**
+ * Such a product's operands count as this much larger, for underflow. That loses at most m = 2⁻¹²⁶ of each operand, term
+ * and partial sum, so m·(√N·(‖A‖ + ‖B‖) + 2k√N) in all, for N ≤ 2³¹ elements: less than γ·(η‖A‖ + η‖B‖ + η²).
+ */
+export const NARROW_FLOOR = 1e-12;
 
 /** An upper bound on a non-negative quantity that `computed` approximates within `roundings` roundings. */
 export function roundUp(computed: Tensor, roundings = 12): Tensor {

@@ -13,7 +13,7 @@ import type { Model } from "./model.js";
 import { embed, type Network, networkOf, type View } from "./network.js";
 
 /** The values in a batch's widest tensor. On a CPU, larger ones leave the cache and gain nothing. */
-const BATCH_VALUES = { cpu: 2 ** 21, cuda: 2 ** 27 };
+const BATCH_VALUES = { cpu: 2 ** 21, gpu: 2 ** 27 };
 
 /** Rounds up to 1, 2, 3, 4, 6, 8, 12, ..., so that few programs serve all counts. */
 export function batchSizeFor(count: number): number {
@@ -37,7 +37,7 @@ export function fullBatch({ root, input }: Network, { options: { device, maxMemo
     if (node.op === "attention") return node.heads * node.rows * input.rows;
     return node.varies ? node.rows * Math.max(node.width, (node.op === "activation" && node.args.up?.width) || 0) : 0;
   });
-  const room = Math.min(BATCH_VALUES[device.name], maxMemory / 256);
+  const room = Math.min(BATCH_VALUES[device.processor], maxMemory / 256);
   return 2 ** Math.max(0, Math.floor(Math.log2(room / Math.max(...sizes))));
 }
 

@@ -12,7 +12,7 @@ import { batchSizeFor, checkFinite } from "./batch.js";
 import { embed, type Network } from "./network.js";
 
 /** What the pool and a batch's logits may take together, and the most tokens in a batch. */
-const [POOL_BYTES, LARGEST_BATCH] = [{ cpu: 640 * 2 ** 20, cuda: 8 * 2 ** 30 }, 512];
+const [POOL_BYTES, LARGEST_BATCH] = [{ cpu: 640 * 2 ** 20, gpu: 8 * 2 ** 30 }, 512];
 
 /** Below this many tokens a step only streams the weights, and takes the same time. */
 const SMALLEST_BATCH = 4;
@@ -41,7 +41,7 @@ export class Stepper {
     const { root } = network;
     const { device, maxMemory } = job.options;
     const each = (this.later * slotWidth(root) + 2 * root.width) * BYTES_PER_VALUE;
-    const fitting = Math.min(POOL_BYTES[device.name], maxMemory / 4, device.availableBytes() / 4) / each;
+    const fitting = Math.min(POOL_BYTES[device.processor], maxMemory / 4, device.availableBytes() / 4) / each;
     this.batch = Math.min(LARGEST_BATCH, Math.max(SMALLEST_BATCH, 2 ** Math.floor(Math.log2(fitting))));
     this.capacity = this.batch * this.later;
   }
@@ -91,7 +91,7 @@ export class Stepper {
         (at) => own[at % size][Math.floor(at / size)] ?? own[at % size][0],
       ),
     };
-    this.pool ??= job.options.device.constant(this.state, shape[0] * shape[1]);
+    this.pool ??= job.options.device.constant({ values: this.state, size: shape[0] * shape[1] });
     const { logits } = await job.run(plan, inputs);
     return range(lineages ? tokens.length : 1).map((i) => checkFinite(rowOf(logits, i, root.width)));
   }

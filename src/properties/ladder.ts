@@ -1,6 +1,7 @@
 // Plans the bounds on one instance: from the cheapest to the tightest that fits the time and the memory.
 
-import { BYTES_PER_VALUE, OutOfMemoryError } from "../../kernels/device.js";
+import { BYTES_PER_VALUE } from "../../kernels/device.js";
+import { OutOfMemoryError } from "../../kernels/errors.js";
 import type { RunOptions } from "../../kernels/program.js";
 import { type Cost, type DomainName, ladderFor, type Method, type Rung } from "../domains/index.js";
 import { attentionsOf } from "../graph/ir.js";

@@ -17,7 +17,7 @@ interface Box extends Part {
 }
 
 /** Sizes of batches: one for the first few boxes, and one that keeps the device busy. */
-const BATCHES = { cpu: [4, 32], cuda: [64, 4096] };
+const BATCHES = { cpu: [4, 32], gpu: [64, 4096] };
 
 /** The longest clause whose margins are summed in pairs, and about the most sums. Each costs as much as a neuron. */
 const [MOST_PAIRED, MOST_SUMS] = [6, 64];
@@ -91,7 +91,12 @@ function clipped(box: Box, bounds: Float64Array, slopes: Float64Array): Pick<Box
 export async function splitInputs(problem: Problem): Promise<Branching> {
   const { skeleton, job, hunt, needsLeast } = problem;
   const { sums, clauses } = withSums(problem);
-  const [count, margins, sizes, key] = [skeleton.inputs, sums.length, BATCHES[job.options.device.name], freshKey()];
+  const [count, margins, sizes, key] = [
+    skeleton.inputs,
+    sums.length,
+    BATCHES[job.options.device.processor],
+    freshKey(),
+  ];
   let [least, isComplete] = [needsLeast ? Number.POSITIVE_INFINITY : Number.MIN_VALUE, true];
 
   const divide = async (boxes: Box[]): Promise<Box[] | undefined> => {

@@ -1,6 +1,8 @@
 // Runs programs for one call: on its device, within its memory, until its signal.
 
-import { type Device, OutOfMemoryError } from "../../kernels/device.js";
+import type { Constant, Device } from "../../kernels/device.js";
+import { OutOfMemoryError } from "../../kernels/errors.js";
+import type { Narrowing } from "../../kernels/narrow.js";
 import { compile, type Plan } from "../../kernels/plan.js";
 import { bytesOf, isAddressable, Program, type RunOptions } from "../../kernels/program.js";
 import { finishWithPauses, type Task } from "../../kernels/task.js";
@@ -83,6 +85,8 @@ export class ProgramCache {
 
 export interface JobOptions {
   readonly device: Device;
+  /** Which products run in float32, if any. */
+  readonly narrowing?: Narrowing;
   readonly cache: ProgramCache;
   readonly signal: AbortSignal;
   /** When the signal will stop it at the latest, on the clock of `performance.now()`. */
@@ -123,12 +127,12 @@ export class Job {
 
   /** `key` must determine what `trace` records. */
   plan<Output extends string>(key: string, trace: () => Task<Record<Output, Tensor>>): Promise<Plan<Output>> {
-    const { cache, signal, onProgress } = this.options;
+    const { cache, signal, onProgress, narrowing } = this.options;
     const make = async (): Promise<Plan> => {
       onProgress({ stage: "prepare", fraction: 0 });
-      return finishWithPauses(compile(await finishWithPauses(trace(), signal)), signal);
+      return finishWithPauses(compile(await finishWithPauses(trace(), signal), narrowing), signal);
     };
-    return cache.plans.obtain(key, make) as Promise<Plan<Output>>;
+    return cache.plans.obtain(`${narrowing} ${key}`, make) as Promise<Plan<Output>>;
   }
 
   /** Throws `OutOfMemoryError` before it allocates anything, if the plan does not fit. */
@@ -143,7 +147,7 @@ export class Job {
     const fits = (): boolean => bytesOf(plan, device) <= device.availableBytes();
     const spare = Math.min(MOST_IDLE_BYTES, maxMemory - needed);
     // The weights that it shares with the programs that make room for it stay where they are.
-    const kept = plan.buffers.flatMap(({ values }) => (values && device.holds(values) ? device.constant(values) : []));
+    const kept = plan.buffers.flatMap((buffer) => (device.holds(buffer) ? device.constant(buffer as Constant) : []));
     try {
       while (!(fits() && cache.idleBytes(device) <= spare) && cache.trim());
       if (!fits()) throw refuse(`${mebibytes(device.availableBytes())} is free`);

@@ -18,7 +18,7 @@ interface Case extends Part {
   readonly steps: number;
 }
 
-const BATCHES = { cpu: [4, 32], cuda: [32, 1024] };
+const BATCHES = { cpu: [4, 32], gpu: [32, 1024] };
 
 /** Steps of gradient ascent: for a whole region, for a part, and for a part with nothing left to split. */
 const [ROOT_STEPS, PART_STEPS, LEAF_STEPS] = [30, 5, 300];
@@ -178,7 +178,7 @@ class Optimiser {
 
 export async function splitNeurons(problem: Problem): Promise<Branching> {
   const { skeleton, balls, clauses, job, hunt } = problem;
-  const [optimiser, sizes] = [new Optimiser(problem), BATCHES[job.options.device.name]];
+  const [optimiser, sizes] = [new Optimiser(problem), BATCHES[job.options.device.processor]];
   const [narrower, { neurons }] = [await Narrower.of(problem), optimiser];
   const around = {
     ...balls,

@@ -87,7 +87,7 @@ export async function exportQuery(options: ExportOptions): Promise<Exported> {
   const property: RobustnessProperty = { kind: "robustness", ...region };
   checkRobustness(property);
   expectThat(typeof out === "string", "out", "a folder's path", out);
-  const [limits, files] = [resolveOptions({ timeout }), FILES.map((name) => join(out, name))];
+  const [limits, files] = [await resolveOptions({ timeout }), FILES.map((name) => join(out, name))];
   const taken = files.find((file) => existsSync(file));
   if (taken) throw new InputError(`${taken} exists already; export to another folder`);
 

@@ -2,6 +2,7 @@
 
 import { type ChildProcess, fork } from "node:child_process";
 import { availableParallelism } from "node:os";
+import type { BackendName } from "../../kernels/device.js";
 import { range } from "../../kernels/shape.js";
 import type { ResultOf } from "../certify.js";
 import { InputError } from "../errors.js";
@@ -42,7 +43,7 @@ export interface PoolOptions extends Pick<RunOptions, "backend" | "device"> {
 }
 
 export type Message =
-  | { readonly kind: "ready"; readonly gpus: number; readonly bytes: number }
+  | { readonly kind: "ready"; readonly backend: BackendName; readonly gpus: number; readonly bytes: number }
   /** The timeout starts, for an instance or for a row of its data. */
   | { readonly kind: "begun" }
   | { readonly kind: "done"; readonly outcome: Outcome };
@@ -101,7 +102,10 @@ class Worker {
     const child = fork(new URL("./child.js", import.meta.url), [JSON.stringify(this.hardware)], {
       execArgv: [],
       stdio: ["ignore", "ignore", "pipe", "ipc"],
-      env: { ...(this.threads && { OPENBLAS_NUM_THREADS: `${this.threads}` }), ...process.env },
+      env: {
+        ...(this.threads && { ZONOCERT_THREADS: `${this.threads}`, OPENBLAS_NUM_THREADS: `${this.threads}` }),
+        ...process.env,
+      },
     });
     child.stderr?.setEncoding("utf8");
     this.child = child;
@@ -157,8 +161,7 @@ export async function startPool({ backend, device, workers: wanted }: PoolOption
   const width = wanted ?? Math.max(1, gpus.length);
   // Each would otherwise plan to use all that is free on its device.
   const maxMemory = first.bytes / Math.ceil(width / Math.max(1, gpus.length));
-  const hardware = (i: number): Hardware =>
-    gpus.length > 0 ? { backend: "cuda", device: gpus[i % gpus.length], maxMemory } : { backend: "cpu", maxMemory };
+  const hardware = (i: number): Hardware => ({ backend: first.backend, device: gpus[i % gpus.length], maxMemory });
   if (width > 1) probe.close();
   const all = width > 1 ? range(width).map((i) => new Worker(hardware(i), threads)) : [probe];
   const idle = [...all];

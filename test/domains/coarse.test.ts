@@ -3,6 +3,7 @@
 
 import { afterAll, describe, expect, it, vi } from "vitest";
 import { CpuDevice } from "../../kernels/cpu/device.js";
+import { PRIMITIVES } from "../../kernels/primitives.js";
 import { containment, DOMAINS, escapes } from "../support/containment.js";
 import { RULES, ruleGraph } from "../support/rules.js";
 import { graphOf } from "../support/run.js";
@@ -17,9 +18,18 @@ function coarseDevice(bits) {
   const round = (x) => (Math.abs(x) < 1e290 ? x * factor - (x * factor - x) : x);
   vi.stubGlobal(`round${bits}`, round);
   const roundAll = (values) => values.set(values.map(round));
+  const op = `round${bits}`;
+  PRIMITIVES[op] = (a) => `${op}(${a})`;
+  const rounded = (own) =>
+    own.kind === "map"
+      ? [
+          { ...own, name: `${own.name}x` },
+          { ...own, op, args: [`${own.name}x`] },
+        ]
+      : own;
   return new (class extends CpuDevice {
     runLoop(loop, operands) {
-      super.runLoop({ ...loop, body: loop.body.replace(/^(REAL \w+ = )(.*);$/gm, `$1round${bits}($2);`) }, operands);
+      super.runLoop({ ...loop, statements: loop.statements.flatMap(rounded) }, operands);
       for (const { buffer } of loop.accumulators) roundAll(operands[buffer]);
     }
 
@@ -27,7 +37,7 @@ function coarseDevice(bits) {
       super.runGemm(gemm, operands);
       roundAll(operands[2]);
     }
-  })();
+  })(undefined, 1);
 }
 
 const device = coarseDevice(30);

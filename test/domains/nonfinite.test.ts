@@ -68,8 +68,8 @@ it.each(POISONS)("a bound of %f, at any stage, is not certified", async (poison)
   let [count, target] = [0, -1];
   vi.spyOn(device, "runLoop").mockImplementation((loop, operands) => {
     runLoop(loop, operands);
-    const stores = [...loop.body.matchAll(/^b(\d+)\[/gm)].map((match) => Number(match[1]));
-    if (count++ === target) operands[stores[0] ?? loop.accumulators[0].buffer].fill(poison);
+    const { buffer } = loop.statements.find(({ kind }) => kind === "store") ?? loop.accumulators[0];
+    if (count++ === target) operands[buffer].fill(poison);
   });
   expect((await certify(options)).verdict).toBe("certified");
   const total = count;

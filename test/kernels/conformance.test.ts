@@ -8,9 +8,11 @@ import { CudaDevice } from "../../kernels/cuda/device.js";
 import { einsum } from "../../kernels/einsum.js";
 import { gradient } from "../../kernels/gradient.js";
 import { PRIMITIVES } from "../../kernels/primitives.js";
+import { selfTest } from "../../kernels/selftest.js";
 import { range, rowMajor, sizeOf } from "../../kernels/shape.js";
 import { finish } from "../../kernels/task.js";
 import { Tensor } from "../../kernels/tensor.js";
+import { Approx } from "../../src/domains/approx.js";
 import { METHODS } from "../../src/domains/index.js";
 import { FUNCTION_ERROR } from "../../src/domains/rounding.js";
 import { evaluate } from "../../src/graph/evaluate.js";
@@ -23,6 +25,7 @@ const folder = scratchFolder();
 const reference = new CpuDevice("none");
 const system = new CpuDevice();
 const gpu = ifAvailable(() => openBackend("cuda"), Boolean(process.env.ZONOCERT_REQUIRE_GPU));
+const tensorflow = ifAvailable(() => openBackend("tensorflow"), Boolean(process.env.ZONOCERT_REQUIRE_TENSORFLOW));
 
 const BACKENDS = {
   "cpu with the built-in GEMM": () => reference,
@@ -30,6 +33,7 @@ const BACKENDS = {
   "cuda on the host":
     hasCompiler && (() => buildHostCuda(folder) && new CudaDevice({ searchPath: folder, cacheFolder: folder })),
   "cuda on a GPU": gpu && (() => gpu),
+  tensorflow: tensorflow && (() => tensorflow),
 };
 
 function naiveEinsum(spec, extents, operands) {
@@ -59,7 +63,7 @@ for (const [name, open] of Object.entries(BACKENDS)) {
     });
 
     it("computes each smooth function within its stated error", async () => {
-      const signed = Float64Array.of(...noise(24, 1).map((x) => 2.5 * x), 1e-9, -1e-30, 0.84375, 5.9);
+      const signed = Float64Array.of(...noise(24, 1).map((x) => 2.5 * x), 1e-9, -1e-30, 0.84375, 5.9, 1.57, -3.15);
       const points = (fn) => (fn === "sqrt" || fn === "log" ? noise(12, 2).map((x) => 0.2 + Math.abs(x)) : signed);
       const names = Object.keys(FUNCTIONS);
       const results = await run(
@@ -171,6 +175,54 @@ for (const [name, open] of Object.entries(BACKENDS)) {
       expectClose(y, naiveEinsum(spec, { p: 3, i: 40, j: 40, k: 40 }, [values, values]), 1e-12);
     });
 
+    it.each([undefined, "charged"])(
+      "computes half of a symmetric product, and copies the rest: %s",
+      async (narrowing) => {
+        const x = random([2, 200, 5], 9);
+        const [half, whole] = [{ mirrors: "ik" }, {}].map((own) =>
+          einsum("pij,pkj->pik", x, x, { ...own, isCharged: true }),
+        );
+        const program = load({ half }, device, narrowing);
+        expect(program.plan.steps.filter(({ kind }) => kind === "gemm")).toHaveLength(3);
+        expectClose(
+          (await program.run({})).half,
+          (await run({ whole }, {}, reference)).whole,
+          narrowing ? 1e-5 : 1e-13,
+        );
+        program.dispose();
+      },
+    );
+
+    it("runs in float32 the products that allow it, within the charge, and no others", async () => {
+      await selfTest(device, "float32");
+      const [a, b] = [Tensor.input("a", [40, 301]), random([301, 33], 2)];
+      for (const scale of [1, 1e-25, 1e-42, 1e-60]) {
+        const inputs = { a: noise(40 * 301, 1).map((x) => (x / 3) * scale) };
+        const product = Approx.einsum("AB,BC->AC", a, b.mul(Math.sqrt(scale)));
+        const outputs = { plain: einsum("ab,bc->ac", a, b), value: product.value, error: product.errorAlong([-1, -2]) };
+        const [wide, narrow] = [await run(outputs, inputs, device), await run(outputs, inputs, device, "charged")];
+        const distance = Math.hypot(...narrow.value.map((value, i) => value - wide.value[i]));
+        expect(distance).toBeGreaterThan(wide.error[0]);
+        expect(distance).toBeLessThan(narrow.error[0] / 10);
+        expect(narrow.plain).toEqual(wide.plain);
+      }
+      const huge = await run(
+        { y: Approx.einsum("AB,BC->AC", a, b).value },
+        { a: new Float64Array(40 * 301).fill(1e39) },
+        device,
+        "charged",
+      );
+      expect(huge.y.some(Number.isFinite)).toBe(false);
+    });
+
+    it("holds weights as float32 for work that proves nothing", async () => {
+      const weight = random([301, 33], 2);
+      const outputs = { y: einsum("ab,bc->ac", random([40, 301], 1).apply("tanh"), weight), sum: weight.sum(0) };
+      const [wide, narrow] = [await run(outputs, {}, device), await run(outputs, {}, device, "weights")];
+      expectClose(narrow.y, wide.y, 1e-4);
+      expect([narrow.y.every((value) => value === Math.fround(value)), narrow.sum]).toEqual([true, wide.sum]);
+    });
+
     it("joins tensors, with a gradient", async () => {
       const x = Tensor.input("x", [2, 2]);
       const joined = Tensor.join([x.transpose(), Tensor.of(7).expand([1, 1]), x.mul(x).rows([1])]);
@@ -187,7 +239,7 @@ for (const [name, open] of Object.entries(BACKENDS)) {
 
     it("keeps what is written to a state, from one program to the next", async () => {
       const name = new Float64Array();
-      const held = device.constant(name, 4);
+      const held = device.constant({ values: name, size: 4 });
       const write = (positions, values) => {
         const stored = Tensor.state(name, [4]).scatter(
           Tensor.data(Float64Array.from(positions)),

@@ -8,7 +8,7 @@ import { Compiler } from "../../kernels/cuda/compiler.js";
 import { CudaDevice } from "../../kernels/cuda/device.js";
 import { loadNvrtc } from "../../kernels/cuda/libraries.js";
 import { printKernel } from "../../kernels/cuda/print.js";
-import { OutOfMemoryError } from "../../kernels/device.js";
+import { OutOfMemoryError } from "../../kernels/errors.js";
 import { gradient } from "../../kernels/gradient.js";
 import { compile } from "../../kernels/plan.js";
 import { finish } from "../../kernels/task.js";

@@ -111,7 +111,7 @@ function gaugeOf(set, { width }, rows, values, symbols) {
 export async function containment(
   { root, x, centre },
   domainName,
-  { positions, norm, radius, halved, device, room = 1 / 0, samples = 30, steps = 10 },
+  { positions, norm, radius, halved, device, narrowing, room = 1 / 0, samples = 30, steps = 10 },
 ) {
   const domain = DOMAINS[domainName];
   const described = new Map();
@@ -125,7 +125,7 @@ export async function containment(
   const named = nodes.flatMap((node) =>
     Object.entries(described.get(node)).map(([part, tensor]) => [`${node.id} ${part}`, tensor]),
   );
-  const parts = await run(Object.fromEntries(named), { x: centre }, device);
+  const parts = await run(Object.fromEntries(named), { x: centre }, device, narrowing);
   const sets = new Map(
     nodes.map((node) => [
       node,

@@ -71,8 +71,27 @@ bool isAllocated(const void *start, size_t bytes) {
   return (char *)start + bytes <= after->first + after->second;
 }
 
-bool isMatrix(const double *start, int rows, int columns, int leading, long long stride, int batch) {
-  return leading >= std::max(1, rows) && isAllocated(start, 8 * ((batch - 1) * stride + (columns - 1) * size_t(leading) + rows));
+template <class Real> bool isMatrix(const Real *start, int rows, int columns, int leading, long long stride, int batch) {
+  return leading >= std::max(1, rows) && isAllocated(start, sizeof(Real) * ((batch - 1) * stride + (columns - 1) * size_t(leading) + rows));
+}
+
+template <class Real>
+int gemm(void *, int turnA, int turnB, int m, int n, int k, const Real *alpha, const Real *a, int lda,
+         long long strideA, const Real *b, int ldb, long long strideB, const Real *beta, Real *c,
+         int ldc, long long strideC, int batch) {
+  const bool isValid = isMatrix(a, turnA ? k : m, turnA ? m : k, lda, strideA, batch) &&
+                       isMatrix(b, turnB ? n : k, turnB ? k : n, ldb, strideB, batch) && isMatrix(c, m, n, ldc, strideC, batch);
+  if (!isValid || *alpha != 1 || *beta != 0) return 7;
+  return enqueue([=] {
+    for (int p = 0; p < batch; p++) for (int j = 0; j < n; j++) {
+      Real *column = c + p * strideC + j * ldc;
+      std::fill_n(column, m, 0.0);
+      for (int q = 0; q < k; q++) {
+        const Real factor = b[p * strideB + (turnB ? j + q * ldb : q + j * ldb)];
+        for (int i = 0; i < m; i++) column[i] += a[p * strideA + (turnA ? q + i * lda : i + q * lda)] * factor;
+      }
+    }
+  });
 }
 
 }  // namespace
@@ -174,21 +193,11 @@ int cublasCreate_v2(void **handle) { *handle = &counts; return 0; }
 int cublasSetStream_v2(void *, void *stream) { return stream == &pending ? 0 : INVALID_VALUE; }
 int cublasSetWorkspace_v2(void *, void *start, size_t bytes) { return isAllocated(start, bytes) ? 0 : INVALID_VALUE; }
 
-int cublasDgemmStridedBatched(void *, int turnA, int turnB, int m, int n, int k, const double *alpha, const double *a, int lda,
-                              long long strideA, const double *b, int ldb, long long strideB, const double *beta, double *c,
-                              int ldc, long long strideC, int batch) {
-  const bool isValid = isMatrix(a, turnA ? k : m, turnA ? m : k, lda, strideA, batch) &&
-                       isMatrix(b, turnB ? n : k, turnB ? k : n, ldb, strideB, batch) && isMatrix(c, m, n, ldc, strideC, batch);
-  if (!isValid || *alpha != 1 || *beta != 0) return 7;
-  return enqueue([=] {
-    for (int p = 0; p < batch; p++) for (int j = 0; j < n; j++) {
-      double *column = c + p * strideC + j * ldc;
-      std::fill_n(column, m, 0.0);
-      for (int q = 0; q < k; q++) {
-        const double factor = b[p * strideB + (turnB ? j + q * ldb : q + j * ldb)];
-        for (int i = 0; i < m; i++) column[i] += a[p * strideA + (turnA ? q + i * lda : i + q * lda)] * factor;
-      }
-    }
-  });
-}
+#define GEMM(name, Real) \
+  int name(void *handle, int turnA, int turnB, int m, int n, int k, const Real *alpha, const Real *a, int lda, long long strideA, \
+           const Real *b, int ldb, long long strideB, const Real *beta, Real *c, int ldc, long long strideC, int batch) { \
+    return gemm(handle, turnA, turnB, m, n, k, alpha, a, lda, strideA, b, ldb, strideB, beta, c, ldc, strideC, batch); \
+  }
+GEMM(cublasDgemmStridedBatched, double)
+GEMM(cublasSgemmStridedBatched, float)
 }

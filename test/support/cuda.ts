@@ -4,7 +4,7 @@ import { execFileSync, spawnSync } from "node:child_process";
 import { symlinkSync } from "node:fs";
 import { join } from "node:path";
 import koffi from "koffi";
-import { UnavailableError } from "../../kernels/device.js";
+import { UnavailableError } from "../../kernels/errors.js";
 
 const isRequired = Boolean(process.env.ZONOCERT_REQUIRE_TOOLS);
 

@@ -19,10 +19,11 @@ import { normal } from "../../src/search/random.js";
 export const EXAMPLE = { model: "fixtures/sst-3", text: "a warm , funny , engaging film ." };
 
 /** On a machine with a GPU, this is the cuda backend. */
-export const load = (outputs, device = openBackend("auto")) => new Program(finish(compile(outputs)), device);
+export const load = (outputs, device = openBackend("auto"), narrowing = undefined) =>
+  new Program(finish(compile(outputs, narrowing)), device);
 
-export async function run(outputs, inputs = {}, device = undefined) {
-  const program = load(outputs, device);
+export async function run(outputs, inputs = {}, device = undefined, narrowing = undefined) {
+  const program = load(outputs, device, narrowing);
   try {
     return await program.run(inputs);
   } finally {

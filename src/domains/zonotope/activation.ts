@@ -27,7 +27,7 @@ function sandwich(left: Approx | undefined, scale: Approx, right: Approx | undef
 function weightedGram(matrix: Approx | undefined, scale: Tensor): Approx {
   if (!matrix) return Ellipsoid.diagonal(scale).matrix;
   const scaled = Approx.einsum("AF,iF->iAF", matrix, Approx.of(scale).root());
-  return Approx.einsum("iAF,iBF->iAB", scaled, scaled);
+  return Approx.einsum("iAF,iBF->iAB", scaled, scaled, true);
 }
 
 /**

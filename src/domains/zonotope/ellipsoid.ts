@@ -52,7 +52,7 @@ export function topEigenvalue(matrix: Approx, isSymmetric = false): Tensor {
   // A symmetric matrix may stand as its own transpose, which a backend can exploit.
   const [first, second] = isSymmetric ? [`${b}BA`, `${b}AB`] : [`${b}AB`, `${b}BA`];
   let power = matrix.pool(-1, -2).div(scale);
-  for (let i = 0; i < SQUARINGS; i++) power = Approx.einsum(`${first},${b}BC->${b}AC`, power, power);
+  for (let i = 0; i < SQUARINGS; i++) power = Approx.einsum(`${first},${b}BC->${b}AC`, power, power, isSymmetric);
   const trace = Approx.einsum(`${b}AB,${second}->${b}`, power, power).arrange(`${b}->${b}yz`);
   const root = range(SQUARINGS).reduce((value) => Approx.of(value).root(), trace.root());
   return roundUp(root.mul(scale));
@@ -198,7 +198,7 @@ export class Ellipsoid {
   image(map: Approx): Ellipsoid {
     const [b, [left, right]] = [batchLabels(this.matrix), this.sides(map)];
     const half = Approx.einsum(`${b}AB,${b}BD->${b}AD`, this.matrix, right);
-    return new Ellipsoid(Approx.einsum(`${b}AC,${b}AD->${b}CD`, left, half), this.pairs);
+    return new Ellipsoid(Approx.einsum(`${b}AC,${b}AD->${b}CD`, left, half, !this.pairs), this.pairs);
   }
 
   /** Its image under a map [rows, count · k, d], by which each new row reads all of the old ones. */

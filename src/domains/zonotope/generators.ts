@@ -94,7 +94,7 @@ export class Symbols {
       });
       weighted = generators.pool(-1, -2).mul(arrange(Tensor.join(bySymbol), `e${b}`, `${b}ez`));
     }
-    if (!isJoint) return new Ellipsoid(Approx.einsum(`${b}EA,${b}EB->${b}AB`, weighted, generators));
+    if (!isJoint) return new Ellipsoid(Approx.einsum(`${b}EA,${b}EB->${b}AB`, weighted, generators, true));
     const pairs = Pairs.all(lead[0]);
     return new Ellipsoid(Approx.einsum("pEA,pEB->pAB", weighted.rows(pairs.left), generators.rows(pairs.right)), pairs);
   }

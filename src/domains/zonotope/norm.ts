@@ -50,7 +50,11 @@ export function normRule(
   const identity = centred
     ? Approx.of(Tensor.eye(width)).sub(Approx.of(width).apply("recip"))
     : Approx.of(Tensor.eye(width));
-  const jacobian = Approx.einsum("AB,iB->iAB", identity, gain).sub(Approx.einsum("iA,iB->iAB", y.mul(inverse), normal));
+  const jacobian = identity
+    .arrange("ab->zab")
+    .pool(-1, -2)
+    .mul(gain.arrange("ib->izb"))
+    .sub(Approx.einsum("iA,iB->iAB", y.mul(inverse), normal));
 
   const along = normal.mul(eta.sub(eta.value).magnitude());
   const pull = Approx.einsum("iAB,iB->iA", set.matrix, y.mul(inverse));

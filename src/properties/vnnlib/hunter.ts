@@ -55,7 +55,7 @@ export class Hunter {
     private readonly job: Job,
   ) {
     const { rows, width } = network.input;
-    const wanted = (BATCH_VALUES * (job.options.device.name === "cuda" ? 64 : 1)) / (rows * width);
+    const wanted = (BATCH_VALUES * (job.options.device.processor === "gpu" ? 64 : 1)) / (rows * width);
     this.batch = Math.min(fullBatch(network, job), Math.max(4, Math.min(64, Math.floor(wanted))));
     this.random = uniform(job.options.seed);
   }

@@ -1,0 +1,11 @@
+// What a backend can run short of.
+
+/** The device cannot hold what was asked of it. */
+export class OutOfMemoryError extends Error {
+  override name = "OutOfMemoryError";
+}
+
+/** A backend cannot start on this machine. The message says what is missing. */
+export class UnavailableError extends Error {
+  override name = "UnavailableError";
+}

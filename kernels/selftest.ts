@@ -1,0 +1,29 @@
+// Checks that a device keeps the digits that the rounding bounds assume.
+
+import type { Device, Precision } from "./device.js";
+import { einsum } from "./einsum.js";
+import { UnavailableError } from "./errors.js";
+import { compile } from "./plan.js";
+import { Program } from "./program.js";
+import { finish } from "./task.js";
+import { Tensor } from "./tensor.js";
+
+/** Large enough for a library to choose its tensor cores. */
+const SIZE = 256;
+
+/** A product, a loop and a reduction, run plainly and then replayed. TF32 or bfloat16 would lose the entry's last bit. */
+export async function selfTest(device: Device, precision: Precision): Promise<void> {
+  const entry = 1 + (precision === "float32" ? 2 ** -23 : 2 ** -30);
+  const [x, identity] = [Tensor.input("x", [SIZE, SIZE]), Tensor.eye(SIZE)];
+  const y = einsum("ij,jk->ik", x, identity, { isCharged: true }).mul(2).sum(0, 1);
+  const program = new Program(finish(compile({ y }, precision === "float32" ? "charged" : undefined)), device);
+  try {
+    for (const scale of [1, 2]) {
+      const { y } = await program.run({ x: new Float64Array(SIZE * SIZE).fill(scale * entry) });
+      if (y[0] !== 2 * SIZE * SIZE * scale * entry)
+        throw new UnavailableError(`its products keep fewer digits than ${precision} has; turn TF32 and the like off`);
+    }
+  } finally {
+    program.dispose();
+  }
+}
