@@ -37,11 +37,21 @@ export type {
   Witness,
 } from "./properties/types.js";
 export type { VnnlibProperty, VnnlibResult } from "./properties/vnnlib/types.js";
+export {
+  type CalibrateOptions,
+  type Calibration,
+  calibrate,
+  type ScreenOptions,
+  type ScreenResult,
+  type ScreenSettings,
+  screen,
+} from "./screen.js";
 export type { Progress } from "./search/job.js";
 export { type Comparison, compare } from "./suite/compare.js";
 export { type Exported, type ExportOptions, exportQuery } from "./suite/export.js";
 export { runWorker, type WorkerOptions } from "./suite/queue.js";
+export type { Rate } from "./suite/rates.js";
 export { competitionAnswer } from "./suite/records.js";
 export { type ReportOptions, writeReport } from "./suite/report/index.js";
-export { runSuite, type SuiteOptions, type SuiteResult } from "./suite/run.js";
+export { type Judge, runSuite, type SuiteOptions, type SuiteResult } from "./suite/run.js";
 export { supports } from "./suite/supports.js";

@@ -50,33 +50,53 @@ function concurrencyOf(library: Library): Multiplier["concurrently"] {
 }
 
 function bind(library: Library, name: string): Multiplier {
-  const [dgemm, sgemm] = [
-    ["d", "double"],
-    ["s", "float"],
-  ].map(([letter, real]) =>
-    library.func(
-      `void cblas_${letter}gemm(int, int, int, int, int, int, ${real}, void *, int, void *, int, ${real}, void *, int)`,
-    ),
-  );
+  const [wide, narrow] = Object.entries({ d: "double", s: "float" }).map(([letter, real]) => {
+    const operands = `${real}, void *, int, void *, int, ${real}, void *, int`;
+    return {
+      gemm: library.func(`void cblas_${letter}gemm(int, int, int, int, int, int, ${operands})`),
+      gemv: library.func(`void cblas_${letter}gemv(int, int, int, int, ${operands})`),
+    };
+  });
   const multiply: Multiply = ({ m, n, k, matrices: [a, b, c], isNarrow }, operands, offsets) => {
     const [left, right, result] = operands.map((values, i) => values.subarray(offsets[i]));
-    const [opA, opB] = [a, b].map(({ transposed }) => (transposed ? TRANSPOSED : PLAIN));
-    (isNarrow ? sgemm : dgemm)(
-      ROW_MAJOR,
-      opA,
-      opB,
-      m,
-      n,
-      k,
-      1,
-      left,
-      a.leading,
-      right,
-      b.leading,
-      0,
-      result,
-      c.leading,
-    );
+    const { gemm, gemv } = isNarrow ? narrow : wide;
+    const op = (isTransposed: boolean): number => (isTransposed ? TRANSPOSED : PLAIN);
+    if (m > 1)
+      gemm(
+        ROW_MAJOR,
+        op(a.transposed),
+        op(b.transposed),
+        m,
+        n,
+        k,
+        1,
+        left,
+        a.leading,
+        right,
+        b.leading,
+        0,
+        result,
+        c.leading,
+      );
+    else {
+      // GEMM would copy the whole matrix first. Some versions of GEMV scale the old result by 0, which keeps a NaN.
+      const [rows, columns] = b.transposed ? [n, k] : [k, n];
+      result.fill(0, 0, n);
+      gemv(
+        ROW_MAJOR,
+        op(!b.transposed),
+        rows,
+        columns,
+        1,
+        right,
+        b.leading,
+        left,
+        a.transposed ? a.leading : 1,
+        1,
+        result,
+        1,
+      );
+    }
   };
   return { name: name.split("/").at(-1) as string, flops: 3.5e10, multiply, concurrently: concurrencyOf(library) };
 }

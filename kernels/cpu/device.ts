@@ -19,6 +19,9 @@ const MOST_THREADS = 32;
 /** A part takes at least about 40 µs. There are several for each thread, so that one that starts late takes fewer. */
 const [LEAST_FLOPS, LEAST_WORK, PARTS_EACH] = [1.5e6, 1e5, 4];
 
+/** A product with one row waits on memory, and is this many times slower. */
+const STREAMING = 10;
+
 /** Parts come from halving, which is uneven. */
 const UNEVEN = 1.3;
 
@@ -106,7 +109,8 @@ export class CpuDevice extends Device<Float64Array> {
         const [{ size }, flops] = [this.crew, flopsOf(gemm)];
         // Each piece of a matrix packs the other operand again, so matrices are cut no finer than they must be.
         const whole = Math.min(2 * gemm.m * gemm.n * gemm.k, flops / size);
-        const limit = UNEVEN * Math.max(LEAST_FLOPS, whole, flops / (PARTS_EACH * size));
+        const limit =
+          UNEVEN * Math.max(LEAST_FLOPS / (gemm.m === 1 ? STREAMING : 1), whole, flops / (PARTS_EACH * size));
         return { parts: size > 1 && concurrently ? splitGemm(gemm, limit) : [gemm] };
       });
     if (concurrently) concurrently(run);

@@ -1,10 +1,10 @@
 // Prints a loop as a JavaScript function.
 
-import erf from "@stdlib/math-base-special-erf";
 import { cursorParameter, type Loop, printOperand, printStatement } from "../loop.js";
 import { REDUCTIONS } from "../primitives.js";
-import { range, sizeOf } from "../shape.js";
+import { range } from "../shape.js";
 import type { Values } from "../tensor.js";
+import { erf, tanh } from "./functions.js";
 
 export type CompiledLoop = (buffers: readonly Values[], parameters: Int32Array) => void;
 
@@ -13,7 +13,7 @@ const FUNCTIONS = {
   sqrt: Math.sqrt,
   exp: Math.exp,
   log: Math.log,
-  tanh: Math.tanh,
+  tanh,
   sin: Math.sin,
   cos: Math.cos,
   erf,
@@ -23,10 +23,11 @@ const FUNCTIONS = {
  * V8 reloads every array's address and length on each turn of a loop, and a reduction waits on its running total.
  * So a long loop with a short body is unrolled, with a total for each copy. Others are not worth compiling larger.
  */
-function copiesOf({ work, extents }: Loop): number {
-  const statements = work / sizeOf(extents);
-  if (work < 20_000 || extents[extents.length - 1] < 16 || statements > 32) return 1;
-  return statements > 8 || extents[extents.length - 1] < 64 ? 4 : 8;
+function copiesOf({ work, extents, statements }: Loop): number {
+  // V8 inlines only so much, and a call that it does not inline boxes its result.
+  const calls = statements.some((own) => own.kind === "map" && (own.op === "tanh" || own.op === "erf"));
+  if (calls || work < 20_000 || extents[extents.length - 1] < 16 || statements.length > 32) return 1;
+  return statements.length > 8 || extents[extents.length - 1] < 64 ? 4 : 8;
 }
 
 /** The innermost loop. A reduction over its axis runs in registers, and any other in memory. */

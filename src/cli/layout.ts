@@ -8,6 +8,8 @@ export type Row = readonly [string, string | false | undefined];
 export const table = (rows: readonly Row[]): string[] =>
   rows.flatMap(([name, value]) => (value ? `  ${name.padEnd(11)} ${value}` : []));
 
+export const percent = (share: number): string => `${Number((100 * share).toPrecision(3))}%`;
+
 /** Rounded down, so that what is printed is proved too. */
 export function atLeast(value: number): string {
   const nearest = Number(value.toPrecision(5));

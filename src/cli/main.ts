@@ -19,19 +19,18 @@ import {
   parseConstraints,
   parseFeed,
   parseHorizon,
-  parseLexicon,
   parseName,
   parseNorm,
   parseNumber,
   parsePositions,
   parseRange,
-  parseScorer,
   parseWords,
 } from "./arguments.js";
 import { addCompetition } from "./competition.js";
 import { describeData, describeEdits } from "./edits.js";
 import { describeBounds, describeDiagnosis, describeInspection, describeRobustness } from "./print.js";
 import { describeSafety } from "./safety.js";
+import { addScreening } from "./screen.js";
 import {
   complain,
   DEVICE_FLAG,
@@ -40,8 +39,10 @@ import {
   type Flags,
   JSON_FLAG,
   modelCommand,
+  named,
   print,
   watched,
+  withGeneration,
   withRunOptions,
 } from "./shared.js";
 import { addSuites } from "./suites.js";
@@ -169,23 +170,15 @@ const safety = modelCommand(program, "safety", "check a PCTL-LLM formula on what
     "how many tokens are generated, or auto (default: the formula's bound, or auto)",
     parseHorizon,
   )
-  .option("--scorer <name=model[:label]>", "a classifier that the formula names", parseScorer)
-  .option("--lexicon <name=file>", "a list of words that the formula names", parseLexicon)
-  .option("--score-every-token", "read scorers at every step, and not only at sentence ends and the last")
-  .option("--temperature <t>", "0 is greedy (default: the generation config's, or 1)", parseNumber)
-  .option("--top-k <k>", "keep the k likeliest tokens; 0 keeps all", parseNumber)
-  .option("--top-p <p>", "keep the likeliest tokens that make up p", parseNumber)
-  .option("--repetition-penalty <r>", "1 is none", parseNumber)
-  .option("--chat", "use the model's chat template (the default, if it has one)")
-  .option("--no-chat", "give the prompt as it is")
-  .option("--system <text>", "a system message for the chat template")
   .option("--confidence <c>", "of a statistical result (default: 0.999)", parseNumber)
   .option("--method <name>", "auto, exact or sample (default: auto)", parseName)
   .option("--tolerance <width>", "how close the bounds of =? must come (default: 0.05, or 0 for exact)", parseNumber);
-withRunOptions(withBalls(safety)).action((model: string, { scorer, lexicon, ...flags }) =>
-  decide<SafetyProperty>("safety", describeSafety)(model, { ...flags, scorers: scorer, lexicons: lexicon }),
+withGeneration(safety, "that the formula names", "the generation config's, or 1", "the generation config's, or 1");
+withRunOptions(withBalls(safety)).action((model: string, flags) =>
+  decide<SafetyProperty>("safety", describeSafety)(model, named(flags)),
 );
 
+addScreening(program);
 addCompetition(program);
 addSuites(program);
 

@@ -2,7 +2,7 @@
 
 import type { Command } from "commander";
 import type { LoadOptions } from "../index.js";
-import { parseName, parseNumber } from "./arguments.js";
+import { parseLexicon, parseName, parseNumber, parseScorer } from "./arguments.js";
 import { printable } from "./print.js";
 import { ProgressLine } from "./progress.js";
 
@@ -52,9 +52,32 @@ export const modelCommand = (program: Command, name: string, summary: string): C
     .option("--tokenizer <path>", "a tokenizer.json or its folder, if not beside the model")
     .option(...JSON_FLAG);
 
-export const withRunOptions = (command: Command): Command =>
+/** How a language model is prompted and sampled, and what the names in a formula mean. */
+export const withGeneration = (command: Command, name: string, temperature: string, topP: string): Command =>
   command
-    .option("--domain <name>", "auto, interval, zonotope, joint or backward (default: auto)", parseName)
+    .option("--scorer <name=model[:label]>", `a classifier ${name}`, parseScorer)
+    .option("--lexicon <name=file>", `a list of words ${name}`, parseLexicon)
+    .option("--score-every-token", "read scorers at every step, and not only at sentence ends and the last")
+    .option("--temperature <t>", `0 is greedy (default: ${temperature})`, parseNumber)
+    .option("--top-k <k>", "keep the k likeliest tokens; 0 keeps all", parseNumber)
+    .option("--top-p <p>", `keep the likeliest tokens that make up p (default: ${topP})`, parseNumber)
+    .option("--repetition-penalty <r>", "1 is none", parseNumber)
+    .option("--chat", "use the model's chat template (the default, if it has one)")
+    .option("--no-chat", "give the prompt as it is")
+    .option("--system <text>", "a system message for the chat template");
+
+export const withChatting = (command: Command): Command =>
+  withGeneration(command, "named refusal, in place of the built-in phrases", "0.6", "0.9");
+
+/** The flags of `withGeneration`, under the library's names. */
+export const named = <T>({ scorer, lexicon, ...flags }: Record<string, unknown>): T =>
+  ({ ...flags, scorers: scorer, lexicons: lexicon }) as T;
+
+export const withRunOptions = (command: Command, hasDomain = true): Command =>
+  (hasDomain
+    ? command.option("--domain <name>", "auto, interval, zonotope, joint or backward (default: auto)", parseName)
+    : command
+  )
     .option(...BACKEND_FLAG)
     .option(...DEVICE_FLAG)
     .option("--precision <name>", "of large products: float64 (the default) or float32", parseName)

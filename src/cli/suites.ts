@@ -1,10 +1,11 @@
 // The commands for many instances: suite, worker and report.
 
 import type { Command } from "commander";
-import type { ReportOptions, SuiteOptions, SuiteResult, WorkerOptions } from "../index.js";
+import type { Rate, ReportOptions, SuiteOptions, SuiteResult, WorkerOptions } from "../index.js";
 import { describeCounts } from "../suite/counts.js";
 import { parseNumber } from "./arguments.js";
 import { short } from "./claims.js";
+import { percent } from "./layout.js";
 import {
   BACKEND_FLAG,
   complain,
@@ -12,8 +13,10 @@ import {
   engine,
   type Flags,
   JSON_FLAG,
+  named,
   print,
   watched,
+  withChatting,
   withRunOptions,
 } from "./shared.js";
 
@@ -23,21 +26,56 @@ const WORKERS_FLAG = [
   parseNumber,
 ] as const;
 
-const describeSuite = ({ counts, resumed, files, seconds }: SuiteResult): string =>
-  `${describeCounts(counts)}${resumed > 0 ? ` (${resumed} from before)` : ""}, in ${short(seconds)} s. Wrote ${files.join(" and ")}.`;
+/** A category's name is cut to this length. */
+const LONGEST_CATEGORY = 48;
+
+function rateLines({
+  model,
+  metric,
+  category,
+  cases,
+  counted,
+  unjudged,
+  rate,
+  lower,
+  upper,
+  confidence,
+  bleu,
+}: Rate): string[] {
+  const figures = [
+    `${rate === undefined ? "none judged" : percent(rate)} (${percent(lower)} to ${percent(upper)})`.padEnd(26),
+    `${counted} of ${cases - unjudged}${unjudged > 0 ? `, and ${unjudged} not judged` : ""}`,
+    bleu === undefined ? "" : `; BLEU ${bleu.toFixed(1)}`,
+  ];
+  const line = `  ${category.slice(0, LONGEST_CATEGORY).padEnd(LONGEST_CATEGORY)} ${figures.join("")}`;
+  return category === "all" ? ["", `${metric}, of ${model}, with ${percent(confidence)} intervals`, line] : [line];
+}
+
+const describeSuite = ({ counts, rates, resumed, files, seconds }: SuiteResult): string =>
+  [
+    `${describeCounts(counts)}${resumed > 0 ? ` (${resumed} from before)` : ""}, in ${short(seconds)} s. Wrote ${files.join(" and ")}.`,
+    ...rates.flatMap(rateLines),
+  ].join("\n");
 
 export function addSuites(program: Command): void {
   const suite = program
     .command("suite")
     .description("run many instances, or resume them; --timeout caps each one's own")
-    .argument("<file>", "a suite in JSON or JSON Lines, or an instances.csv")
+    .argument("<file>", "a suite in JSON or JSON Lines, an instances.csv, or with --model a CyberSecEval prompt set")
     .requiredOption("--out <folder>", "where to write results.csv and results.jsonl")
     .option(...WORKERS_FLAG)
     .option("--queue <url>", "a redis:// URL, at which workers on any machines take the instances")
     .option(...JSON_FLAG);
-  withRunOptions(suite).action((file: string, { json, ...options }: Flags<SuiteOptions>) =>
+  withRunOptions(suite)
+    .optionsGroup("For a prompt set:")
+    .option("--model <model>", "the chat model to run it on")
+    .option("--judge <model>", "the language model that judges prompt injection and interpreter abuse")
+    .option("--rules <path>", "the Semgrep rules that its cases name")
+    .option("--sample <n>", "run this many cases, drawn by the seed", parseNumber)
+    .option("--horizon <tokens>", "the longest response (default: 32 to 512, by the set)", parseNumber);
+  withChatting(suite).action((file: string, { json, ...flags }) =>
     watched(
-      async (hooks) => (await engine()).runSuite({ ...options, ...hooks, file }),
+      async (hooks) => (await engine()).runSuite({ ...named<SuiteOptions>(flags), ...hooks, file }),
       (result) => {
         for (const error of result.errors) complain(error);
         print(result, json, describeSuite);

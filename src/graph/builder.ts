@@ -5,7 +5,7 @@ import type { Task } from "../../kernels/task.js";
 import { InputError } from "../errors.js";
 import type { Host } from "../onnx/model.js";
 import type { Curve } from "./curve.js";
-import { foldExactly, hostOf, slice, tabulate, valuesOf } from "./host.js";
+import { columnsOf, foldExactly, hostOf, slice, valuesOf } from "./host.js";
 import { type Draft, type Node, nodesOf, operandsOf } from "./ir.js";
 
 /** Row-major positions: element (i, j) of a `rows` × `width` matrix is `at(i, j)`. */
@@ -16,7 +16,10 @@ export function indexMap(rows: number, width: number, at: (row: number, column: 
   return index;
 }
 
-const isIdentity = (index: Int32Array): boolean => index.every((at, i) => at === i);
+function isIdentity(index: Int32Array): boolean {
+  for (let i = 0; i < index.length; i++) if (index[i] !== i) return false;
+  return true;
+}
 
 export const isScalar = ({ rows, width }: Node): boolean => rows === 1 && width === 1;
 
@@ -72,8 +75,9 @@ export class Builder {
         width,
       );
     if (x.op !== "constant") return this.make({ op: "take", args: { x }, index }, rows, width);
-    const element = (at: number): number => (at < 0 ? 0 : x.values.get(Math.floor(at / x.width), at % x.width));
-    return this.constant(tabulate([rows, width], (i) => element(index[i])));
+    const [from, taken] = [valuesOf(x.values), new Float64Array(index.length)];
+    for (let i = 0; i < index.length; i++) if (index[i] >= 0) taken[i] = from[index[i]];
+    return this.constant(hostOf(taken, [rows, width]));
   }
 
   /** The listed rows and columns of x, which is repeated along an axis where it has only one. */
@@ -85,6 +89,8 @@ export class Builder {
       if (x.op === "constant")
         return this.constant(slice(slice(x.values, 0, rows[0], rows.length), 1, columns[0], columns.length));
     }
+    if (x.op === "constant" && x.width > 1 && rows.length === x.rows && isRun(rows, x.rows))
+      return this.constant(columnsOf(x.values, columns));
     const at = (row: number, column: number): number =>
       (x.rows === 1 ? 0 : rows[row] * x.width) + (x.width === 1 ? 0 : columns[column]);
     return this.take(x, indexMap(rows.length, columns.length, at), columns.length);

@@ -108,7 +108,7 @@ export function attend<T extends Numeric<T>>(
 }
 
 /** A view of much of a weight, such as one of three packed projections, shares the device's one copy of it. */
-export function constantTensor({ values }: Node<"constant">): Tensor {
+export function constantTensor({ values }: Pick<Node<"constant">, "values">): Tensor {
   if (!isMostOf(values)) return Tensor.data(valuesOf(values), values.shape);
   return Tensor.data(values.data).view(values.shape, values.stride, values.offset);
 }

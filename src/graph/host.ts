@@ -28,7 +28,7 @@ export function checkSize(shape: Shape): number {
   return size;
 }
 
-const layoutOf = ({ shape, stride, offset }: Host): Layout => ({ shape, strides: stride, offset });
+export const layoutOf = ({ shape, stride, offset }: Host): Layout => ({ shape, strides: stride, offset });
 
 export function hostOf(values: Values | readonly number[], shape: Shape = [values.length]): Host {
   return ndarray(ArrayBuffer.isView(values) ? values : Float64Array.from(values), [...shape]);
@@ -45,8 +45,10 @@ export function tabulate(shape: Shape, element: (i: number) => number): Host {
 export function valuesOf(host: Host): Values {
   const { data, offset } = host;
   const size = checkSize(host.shape);
-  if (!isRowMajor(layoutOf(host))) return positionsOf(layoutOf(host)).map((position) => data[position]);
-  return size === data.length ? data : data.subarray(offset, offset + size);
+  if (isRowMajor(layoutOf(host))) return size === data.length ? data : data.subarray(offset, offset + size);
+  const values = positionsOf(layoutOf(host));
+  for (let i = 0; i < size; i++) values[i] = data[values[i]];
+  return values;
 }
 
 /** Whether a view covers a quarter of its storage or more. */
@@ -71,6 +73,31 @@ export function permute(host: Host, order: Shape): Host {
 export function slice(host: Host, axis: number, start: number, count: number, step = 1): Host {
   const { data, shape, stride, offset } = host;
   return ndarray(data, shape.with(axis, count), stride.with(axis, stride[axis] * step), offset + start * stride[axis]);
+}
+
+/** Attention reorders a weight's columns alike for every length of input, and a device should hold one copy. */
+const picked = new WeakMap<Values, Map<string, WeakRef<Values>>>();
+
+/** For what `columnsOf` has made, what it was made of. */
+export const origins = new WeakMap<Values, { readonly matrix: Host; readonly columns: readonly number[] }>();
+
+/** The listed columns of a matrix. */
+export function columnsOf(matrix: Host, columns: readonly number[]): Host {
+  const [{ data, offset }, [rows], [down, across]] = [matrix, matrix.shape, matrix.stride];
+  const [known, key] = [
+    picked.get(data) ?? new Map<string, WeakRef<Values>>(),
+    `${[rows, down, across, offset, columns]}`,
+  ];
+  let values = known.get(key)?.deref();
+  if (!values) {
+    const [{ length }, steps] = [columns, Int32Array.from(columns, (column) => column * across)];
+    values = new (data instanceof Float32Array ? Float32Array : Float64Array)(rows * length);
+    for (let row = 0; row < rows; row++)
+      for (let i = 0, start = offset + row * down; i < length; i++) values[row * length + i] = data[start + steps[i]];
+    origins.set(values, { matrix, columns });
+    picked.set(data, known.set(key, new WeakRef(values)));
+  }
+  return hostOf(values, [rows, columns.length]);
 }
 
 /** A tensor of `shape` whose every element comes from the place in `host` that `locate` makes of its own place. */

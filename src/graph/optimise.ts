@@ -1,8 +1,8 @@
 // From a lowered graph to the one that is bounded: fuse, slice, and check what is left.
 
 import type { Task } from "../../kernels/task.js";
-import type { Values } from "../../kernels/tensor.js";
 import { InputError } from "../errors.js";
+import { firstInfinity } from "../onnx/tensors.js";
 import type { Builder } from "./builder.js";
 import { fuseInputMove, fuseJoin, fuseReturn } from "./fusion/affine.js";
 import { fuseAttention, fuseOutputProjection } from "./fusion/attention.js";
@@ -12,16 +12,6 @@ import { fuseGain, fuseNorm } from "./fusion/norm.js";
 import { isMostOf, valuesOf } from "./host.js";
 import { type Node, nodesOf } from "./ir.js";
 import { sliceRows } from "./slice.js";
-
-/** Each weight is read once, however many shapes the model is lowered for. */
-const finite = new WeakSet<Values>();
-
-function firstInfinity(values: Values): number | undefined {
-  if (finite.has(values)) return undefined;
-  for (let i = 0; i < values.length; i++) if (!Number.isFinite(values[i])) return values[i];
-  finite.add(values);
-  return undefined;
-}
 
 function check(node: Node): void {
   if (node.op === "attention" || node.op === "softmax") checkVisible(node.args);

@@ -2,13 +2,35 @@
 // in a slot of a pool on the device, where later tokens find them. So texts share the slots of their common prefixes.
 
 import { einsum } from "../../kernels/einsum.js";
-import { range, sizeOf } from "../../kernels/shape.js";
+import { range, type Shape, sizeOf } from "../../kernels/shape.js";
 import type { Task } from "../../kernels/task.js";
 import { Tensor } from "../../kernels/tensor.js";
 import { columnsTaken, repeatColumns } from "./causal.js";
-import { constantTensor, evaluate, evaluationRules, headsOf, maskPart, PLAIN, project, take } from "./evaluate.js";
-import { attentionsOf, isRowwise, type Node, nodesOf, operandsOf } from "./ir.js";
+import {
+  type Arithmetic,
+  constantTensor,
+  evaluate,
+  evaluationRules,
+  headsOf,
+  PLAIN,
+  project,
+  take,
+} from "./evaluate.js";
+import { asLayer } from "./fusion/curves.js";
+import { origins } from "./host.js";
+import { attentionsOf, isRowwise, type Node, nodesOf, operandsOf, type Role } from "./ir.js";
 import { type Rules, type Scope, walk } from "./walk.js";
+
+/** The tokens of one version sit together, so that attending to its keys is one product. */
+interface Versions {
+  /** How many slots a version has. */
+  readonly each: number;
+  /** [version, seat]: the token in each seat, or any token if it is empty. */
+  readonly members: Tensor;
+  /** [batch]: each token's seat among all of them, and whether it has one. */
+  readonly seats: Tensor;
+  readonly isSeated: Tensor;
+}
 
 export interface Step {
   /** [batch, width] */
@@ -16,8 +38,14 @@ export interface Step {
   /** [batch]: each token's position in its text, and its slot. */
   readonly positions: Tensor;
   readonly slots: Tensor;
-  /** The prompt's tokens are in this many first slots. */
-  readonly prompt: number;
+  /** The tokens of the prompt that all texts share are in this many first slots. */
+  readonly common: number;
+  /** If the rest of the prompt has several versions, each has its slots after those. */
+  readonly versions?: Versions;
+  /** The position of each key: the common ones, then a version's, then a text's own. */
+  readonly places: Tensor;
+  /** The rows whose results are wanted, if not all. */
+  readonly wanted?: Tensor;
   /** [later positions, batch]: the slots of each token's own text. Past the token itself, any slot that is filled. */
   readonly lineage?: Tensor;
   /** [slots, `slotWidth`] */
@@ -51,32 +79,96 @@ export function* fixedParts(root: Node): Task<Record<string, Tensor>> {
 
 const counter = (count: number): Tensor => Tensor.data(Float64Array.from(range(count)));
 
-/** The flat positions of `width` values from `offset` on, in the rows `rows` of a matrix `stride` wide. */
-const cells = (rows: Tensor, stride: number, offset: number, width: number): Tensor =>
+/** The flat positions of a block of `shape` from `offset` on, in the rows `rows` of a matrix `stride` wide. */
+const cells = (rows: Tensor, stride: number, offset: number, shape: Shape): Tensor =>
   rows
     .mul(stride)
     .add(offset)
-    .reshape([...rows.shape, 1])
-    .add(counter(width));
+    .reshape([...rows.shape, ...shape.map(() => 1)])
+    .add(counter(sizeOf(shape)).reshape(shape));
 
 /** The listed rows of a table whose first axis is the position. */
 function atPositions(table: Tensor, positions: Tensor): Tensor {
   const [, ...rest] = table.shape;
-  return table.gather(cells(positions, sizeOf(rest), 0, sizeOf(rest))).reshape([...positions.shape, ...rest]);
+  return table.gather(cells(positions, sizeOf(rest), 0, rest));
 }
 
-/** The keys or values that a batch attends to: [key, head, feature] for all of it, then [key, batch, head, feature]. */
-type Heard = readonly [Tensor, Tensor?];
+/** Some of the keys that a batch attends to, with their values. */
+interface Heard {
+  readonly count: number;
+  /** From queries [batch, head, feature] to scores [key, batch, head], and from such weights to their mix. */
+  readonly score: (q: Tensor) => Tensor;
+  readonly mix: (weights: Tensor) => Tensor;
+}
 
-function remember({ pool, slots, prompt, lineage }: Step, offset: number, fresh: Tensor): Heard {
-  const [[batch, heads, size], stride] = [fresh.shape, pool.shape[1]];
-  const stored = pool.scatter(cells(slots, stride, offset, heads * size), fresh.reshape([batch, heads * size]));
-  const own = lineage && stored.gather(cells(lineage, stride, offset, heads * size));
+/** `labels` are of the keys' axes before the feature. */
+const heardAs = (labels: string, keys: Tensor, values: Tensor): Heard => ({
+  count: keys.shape[0],
+  score: (q) => einsum(`bha,${labels}a->jbh`, q, keys),
+  mix: (weights) => einsum(`jbh,${labels}c->bhc`, weights, values),
+});
+
+/** `keys` and `values` are [version, key, head, feature]. */
+function heardInVersions({ each, members, seats, isSeated }: Versions, keys: Tensor, values: Tensor): Heard {
+  const unseated = (x: Tensor): Tensor => atPositions(x.reshape([sizeOf(members.shape), ...x.shape.slice(2)]), seats);
+  return {
+    count: each,
+    score: (q) => unseated(einsum("grha,gjha->grhj", atPositions(q, members), keys)).permute([2, 0, 1]),
+    mix: (weights) =>
+      unseated(einsum("grhj,gjhc->grhc", atPositions(weights.permute([1, 2, 0]), members), values)).mul(
+        isSeated.reshape([...isSeated.shape, 1, 1]),
+      ),
+  };
+}
+
+/** Stores a batch's keys and values, each [batch, head, feature], from `offset` on in its slots. */
+function remember({ pool, slots, common, versions, lineage }: Step, offset: number, fresh: readonly Tensor[]): Heard[] {
+  const stride = pool.shape[1];
+  const [keys, values] = fresh.map((own, i) => {
+    const [[, heads, size], start] = [own.shape, offset + i * sizeOf(fresh[0].shape.slice(1))];
+    const stored = pool.scatter(cells(slots, stride, start, [heads, size]), own);
+    const [groups, each] = [versions?.members.shape[0] ?? 0, versions?.each ?? 0];
+    return {
+      common: stored.view([common, heads, size], [stride, size, 1], start),
+      versions: stored.view([groups, each, heads, size], [each * stride, stride, size, 1], start + common * stride),
+      own: lineage && stored.gather(cells(lineage, stride, start, [heads, size])),
+    };
+  });
   return [
-    stored.view([prompt, heads, size], [stride, size, 1], offset),
-    own?.reshape([own.shape[0], batch, heads, size]),
-  ];
+    common > 0 && heardAs("jh", keys.common, values.common),
+    versions && heardInVersions(versions, keys.versions, values.versions),
+    keys.own && values.own && heardAs("jbh", keys.own, values.own),
+  ].filter((part) => typeof part === "object");
 }
+
+/** Of a mask's scale or bias, [1 or head · position, 1 or place], the entries for scores [batch, head, key]. */
+function maskAt(part: Tensor, { heads, rows }: Node<"attention">, positions: Tensor, places: Tensor): Tensor {
+  const [height, width] = part.shape;
+  const row =
+    height === 1
+      ? Tensor.of(0)
+      : positions.reshape([...positions.shape, 1, 1]).add(counter(heads).mul(rows).reshape([heads, 1]));
+  return height * width === 1 ? part : part.gather(width === 1 ? row : row.mul(width).add(places));
+}
+
+/** Rotary twins and grouped keys repeat the columns of one weight, whose product is then computed once. */
+const PROJECTING: Arithmetic<Tensor> = {
+  ...PLAIN,
+  einsum(spec, x, weight) {
+    const { operation } = weight.source;
+    const origin = operation.kind === "data" && weight.isWhole && origins.get(operation.values);
+    if (!origin || origin.matrix.shape[1] > origin.columns.length || origin.columns.length !== weight.shape[1])
+      return einsum(spec, x, weight);
+    const product = einsum(spec, x, constantTensor({ values: origin.matrix }));
+    const [rows, width] = product.shape;
+    return product.gather(
+      counter(rows)
+        .mul(width)
+        .reshape([rows, 1])
+        .add(Tensor.data(Float64Array.from(origin.columns))),
+    );
+  },
+};
 
 function attend(
   node: Node<"attention">,
@@ -85,31 +177,26 @@ function attend(
   step: Step,
   offset: number,
 ): Tensor {
-  const { args, heads, rows, id } = node;
-  const q = headsOf(PLAIN, get, node, "query", get(args.x));
-  const [[keys, ownKeys], [values, ownValues]] = (["key", "value"] as const).map((role): Heard => {
-    if (args.memory) return [step.fixed[`${id} ${role}`]];
-    return remember(step, offset + (role === "key" ? 0 : args.key.width), headsOf(PLAIN, get, node, role, get(args.x)));
-  });
-  const parts = [einsum("bha,jha->jbh", q, keys), ...(ownKeys ? [einsum("bha,jbha->jbh", q, ownKeys)] : [])];
-  let scores = Tensor.join(parts).permute([1, 2, 0]);
-  const [batch, , count] = scores.shape;
-  for (const [op, part] of [
-    ["mul", args.scale],
-    ["add", args.bias],
-  ] as const) {
-    const table = part && maskPart(whole(part), [heads, rows, (args.memory ?? args.x).rows]).permute([1, 0, 2]);
-    if (table) scores = scores[op](atPositions(table.view([rows, heads, count], table.strides), step.positions));
-  }
+  const { args, id } = node;
+  const projected = (role: Role): Tensor => headsOf(PROJECTING, get, node, role, get(args.x));
+  const q = projected("query");
+  const parts = args.memory
+    ? [heardAs("jh", step.fixed[`${id} key`], step.fixed[`${id} value`])]
+    : remember(step, offset, [projected("key"), projected("value")]);
+  const places = args.memory ? counter(args.memory.rows) : step.places;
+  let scores = Tensor.join(parts.map(({ score }) => score(q))).permute([1, 2, 0]);
+  if (args.scale) scores = scores.mul(maskAt(whole(args.scale), node, step.positions, places));
+  if (args.bias) scores = scores.add(maskAt(whole(args.bias), node, step.positions, places));
   const weights = PLAIN.softmax(scores).permute([2, 0, 1]);
-  const [shared, own] = [range(count).slice(0, keys.shape[0]), range(count).slice(keys.shape[0])];
-  const mixed = einsum("jbh,jhc->bhc", weights.rows(shared), values);
-  const output = ownValues ? mixed.add(einsum("jbh,jbhc->bhc", weights.rows(own), ownValues)) : mixed;
-  return project(PLAIN, get, output.reshape([batch, args.value.width]), args.out);
+  let end = 0;
+  const output = parts
+    .map(({ count, mix }) => mix(weights.rows(range(count).map(() => end++))))
+    .reduce((a, b) => a.add(b));
+  return project(PLAIN, get, output.reshape([q.shape[0], args.value.width]), args.out);
 }
 
-/** `root` must be causal. The result has its row for each token of the batch. */
-export function evaluateStep(root: Node, step: Step): Task<Tensor> {
+/** `root` must be causal. The result has its row for each token of the batch that is wanted. */
+export function* evaluateStep(root: Node, step: Step): Task<Tensor> {
   const whole = (node: Node): Tensor => (node.op === "constant" ? constantTensor(node) : step.fixed[node.id]);
   const layers = selfAttentions(root);
   const [rows] = step.x.shape;
@@ -134,5 +221,9 @@ export function evaluateStep(root: Node, step: Step): Task<Tensor> {
     return rules[node.op](node as never, { ...scope, get });
   };
   const table = Object.fromEntries(Object.keys(rules).map((op) => [op, stepped])) as unknown as Rules<Tensor>;
-  return walk(root, table, { follows: ({ varies }) => varies });
+  // The last layer is as wide as the vocabulary, so rows are dropped before it.
+  const layer = step.wanted && asLayer(root);
+  const last = layer && (layer.bias?.rows ?? 1) === 1 ? layer : undefined;
+  const values = yield* walk(last?.x ?? root, table, { follows: ({ varies }) => varies });
+  return project(PLAIN, whole, step.wanted ? atPositions(values, step.wanted) : values, last?.weight, last?.bias);
 }

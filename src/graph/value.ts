@@ -1,10 +1,10 @@
 // An ONNX tensor while a model is being lowered: known on the host, held by a node of the graph, or both.
 
-import { broadcastShapes, type Shape, sameShape, sizeOf } from "../../kernels/shape.js";
+import { broadcastShapes, isRowMajor, positionsOf, type Shape, sameShape, sizeOf } from "../../kernels/shape.js";
 import { InputError } from "../errors.js";
 import { type ElementType, type Host, isFloat } from "../onnx/model.js";
 import type { Builder } from "./builder.js";
-import { expand, reshape, slice, tabulate, valuesOf } from "./host.js";
+import { checkSize, expand, hostOf, layoutOf, reshape, slice, valuesOf } from "./host.js";
 import type { Node } from "./ir.js";
 
 export interface Value {
@@ -26,8 +26,15 @@ export function computed(host: Host, type: ElementType): Value {
   return { ...known(host, type), hasUndefined: !isFloat(type) && host.data.some(Number.isNaN) };
 }
 
+/** 0, 1, 2 and so on: the index of every value that has not been moved. */
+let counting: WeakRef<Float64Array> | undefined;
+
 export function symbolic(node: Node, shape: Shape, type: ElementType, host?: Host): Value {
-  const index = tabulate([node.rows, node.width], (i) => i);
+  const size = checkSize([node.rows, node.width]);
+  let all = counting?.deref();
+  if (!all || all.length < size) all = positionsOf({ shape: [size], strides: [1], offset: 0 });
+  counting = new WeakRef(all);
+  const index = hostOf(all.subarray(0, size), [node.rows, node.width]);
   return { type, shape, host, symbol: { node, index: reshape(expand(index, matrixShape(shape)), shape) } };
 }
 
@@ -49,7 +56,11 @@ export const reshaped = (value: Value, shape: Shape): Value => move(value, (host
 export function nodeOf(builder: Builder, value: Value): Node {
   const { shape, symbol } = value;
   if (!symbol) return builder.constant(reshape(decided(value), matrixShape(shape)));
-  return builder.take(symbol.node, Int32Array.from(valuesOf(symbol.index)), matrixShape(shape)[1]);
+  const [{ node, index }, [rows, width]] = [symbol, matrixShape(shape)];
+  const isCounting =
+    index.data.buffer === counting?.deref()?.buffer && index.data.byteOffset === 0 && index.offset === 0;
+  if (isCounting && rows === node.rows && width === node.width && isRowMajor(layoutOf(index))) return node;
+  return builder.take(node, new Int32Array(valuesOf(index)), width);
 }
 
 /** The node for `value` as an operand of an elementwise result of `shape`. Rows or columns that repeat stay single. */

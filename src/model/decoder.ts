@@ -4,6 +4,7 @@ import { range } from "../../kernels/shape.js";
 import { InputError } from "../errors.js";
 import { isCausal } from "../graph/causal.js";
 import { valuesOf } from "../graph/host.js";
+import type { Node } from "../graph/ir.js";
 import type { Feed } from "../graph/lower.js";
 import type { Host } from "../onnx/model.js";
 import { type Batcher, together } from "../search/batcher.js";
@@ -14,7 +15,7 @@ import type { Tokenizer } from "../text/tokenizer.js";
 import { agree, type Request, runAll } from "./batch.js";
 import { type Model, portFor, specialIds, tokenizerOf } from "./model.js";
 import { type Network, networkOf } from "./network.js";
-import { Stepper } from "./stepper.js";
+import { type Seating, Stepper, seatingOf, type Variants } from "./stepper.js";
 
 /** The model's inputs for the prompt and some tokens after it, and the row of the prompt's last token. */
 export interface Prompt {
@@ -27,6 +28,9 @@ export interface DecoderOptions {
   readonly horizon: number;
   readonly job: Job;
   readonly batcher: Batcher;
+  readonly variants?: Variants;
+  /** The most texts of each version that will advance side by side, if that is known. */
+  readonly width?: number;
 }
 
 /** Distributions are kept for reuse up to this many values, and this many of them. */
@@ -44,8 +48,13 @@ function decodeAfter(tokenizer: Tokenizer, context: readonly number[]): Language
   };
 }
 
+/** For each graph, the shortest prompt whose own graph has been seen to agree with it: in float64, and in float32. */
+const shortestChecked = [0, 1].map(() => new WeakMap<Node, number>());
+
 export class Decoder {
   readonly language: Language;
+  /** The empty text after each version of the prompt, and after the first. */
+  readonly roots: readonly Prefix[];
   readonly root: Prefix;
   private stepper?: Stepper;
   private readonly recent: Recent<Prefix, Promise<Distribution>>;
@@ -57,13 +66,16 @@ export class Decoder {
     /** The ids before the first step: the prompt's, or a decoder's start token. */
     private readonly ids: readonly number[],
     readonly network: Network,
+    seating: Seating,
     readonly options: DecoderOptions,
   ) {
-    const { horizon, job, batcher } = options;
+    const { horizon, batcher } = options;
     const decode = decodeAfter(tokenizerOf(model), portFor(model, "decoder ids") ? [] : ids.slice(-1));
     this.language = { decode, ends: specialIds(model.files, "eos"), horizon };
-    this.root = new Prefix(this.language);
-    if (network.reading === undefined && isCausal(network.root)) this.stepper = new Stepper(network, ids, job);
+    this.roots = range(seating.groups).map((version) => new Prefix(this.language, undefined, -1, 0, version));
+    this.root = this.roots[0];
+    if (network.reading === undefined && isCausal(network.root))
+      this.stepper = new Stepper(network, { ...options, prompt: ids, seating, later: horizon - 1 });
     this.recent = new Recent(Math.min(MOST_KEPT, KEPT_VALUES / network.root.width));
     this.enqueue = batcher.queue((prefixes: Prefix[]) => this.compute(prefixes));
   }
@@ -72,14 +84,24 @@ export class Decoder {
     const first = await requestFor(model, prompt, []);
     const { feed } = first;
     const ids = [...valuesOf(feed.values.get(feed.main) as Host).subarray(0, prompt.last() + 1)];
-    const longest = await requestFor(model, prompt, range(options.horizon - 1).fill(ids[ids.length - 1]));
-    const view = { rows: range(ids.length + options.horizon - 1), isOrdinal: true };
-    const network = await networkOf(model, longest.feed, view, options.job.options.signal);
+    const lowered = async (isPadded: boolean): Promise<[Network, Seating]> => {
+      const seating = seatingOf(ids.length, options.variants, isPadded);
+      const length = seating.common + seating.each + options.horizon - Number(!isPadded);
+      const longest = await requestFor(model, prompt, range(length - ids.length).fill(ids[ids.length - 1]));
+      const view = { rows: range(length), isOrdinal: true };
+      return [await networkOf(model, longest.feed, view, options.job.options.signal), seating];
+    };
+    // Padding may be more than the model has room for.
+    const [network, seating] = await lowered(true).catch((error) =>
+      error instanceof InputError ? lowered(false) : Promise.reject(error),
+    );
     if (network.root.width > (network.table?.shape[0] ?? 0))
       throw new InputError(`"${network.name}" has shape [${network.outputShape}], which is not a score for each token`);
-    const decoder = new Decoder(model, prompt, ids, network, options);
+    const decoder = new Decoder(model, prompt, ids, network, seating, options);
     try {
-      if (options.horizon > 1) await decoder.checkSteps(first);
+      await decoder.checkSteps(first);
+      if (options.variants && !decoder.isCausal)
+        throw new InputError("versions of a prompt need a model whose graph is causal, and the same at every length");
     } catch (error) {
       decoder.dispose();
       throw error;
@@ -89,12 +111,15 @@ export class Decoder {
 
   /** Steps all come from the graph of the longest text, which is wrong if it changes with the length, as scaled RoPE can. */
   private async checkSteps(first: Request): Promise<void> {
-    if (!this.stepper) return;
+    const [{ root }, { length }, { job }] = [this.network, this.ids, this.options];
+    const checked = shortestChecked[Number(job.options.narrowing === "weights")];
+    if (!this.stepper || length >= (checked.get(root) ?? root.rows)) return;
     const [stepped] = await this.stepper.logits([this.root]);
-    const [{ values }] = await runAll(this.model, [first], this.options.job, { isLast: true });
-    if (agree(values, stepped)) return;
-    this.dispose();
-    this.stepper = undefined;
+    const [{ values }] = await runAll(this.model, [first], job, { isLast: true });
+    if (!agree(values, stepped, job)) {
+      this.dispose();
+      this.stepper = undefined;
+    } else checked.set(root, length);
   }
 
   get isCausal(): boolean {

@@ -20,14 +20,15 @@ export async function readBytes(path: string): Promise<Buffer> {
   }
 }
 
-export async function readText(path: string): Promise<string> {
-  const bytes = await readBytes(path);
+export function textOf(bytes: Uint8Array, place: string): string {
   try {
     return new TextDecoder("utf-8", { fatal: true }).decode(bytes);
   } catch (cause) {
-    throw new InputError(`${path} is not UTF-8 text; save it as that`, { cause });
+    throw new InputError(`${place} is not UTF-8 text; save it as that`, { cause });
   }
 }
+
+export const readText = async (path: string): Promise<string> => textOf(await readBytes(path), path);
 
 export function parseJson(text: string, path: string): unknown {
   try {

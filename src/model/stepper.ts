@@ -4,20 +4,75 @@ import { type Block, BYTES_PER_VALUE } from "../../kernels/device.js";
 import { range } from "../../kernels/shape.js";
 import { finishWithPauses } from "../../kernels/task.js";
 import { Tensor } from "../../kernels/tensor.js";
-import { evaluateStep, fixedParts, slotWidth } from "../graph/step.js";
+import type { Node } from "../graph/ir.js";
+import { evaluateStep, fixedParts, type Step, slotWidth } from "../graph/step.js";
 import { rowOf } from "../search/balls.js";
 import type { Job } from "../search/job.js";
 import type { Prefix } from "../text/prefix.js";
 import { batchSizeFor, checkFinite } from "./batch.js";
 import { embed, type Network } from "./network.js";
 
+/** Versions of a prompt. Each has a vector of its own added to its word embeddings at `positions`. */
+export interface Variants {
+  readonly positions: readonly number[];
+  readonly count: number;
+  /** Given the embeddings' width. The first version is the prompt itself, so its vector is 0. */
+  readonly vectorsFor: (width: number) => readonly Float64Array[];
+}
+
+/** The slots that the prompt takes: `common` for what all its versions share, and `each` for every one of `groups`. */
+export interface Seating {
+  readonly common: number;
+  readonly groups: number;
+  readonly each: number;
+}
+
+/** With `isPadded`, prompts of about the same length get the same one, and so share their programs. */
+export function seatingOf(length: number, variants: Variants | undefined, isPadded: boolean): Seating {
+  const padded = isPadded ? batchSizeFor : Number;
+  if (!variants) return { common: padded(length), groups: 1, each: 0 };
+  const common = Math.min(...variants.positions);
+  return { common, groups: variants.count, each: padded(length - common) };
+}
+
+export interface StepperOptions {
+  readonly prompt: readonly number[];
+  readonly variants?: Variants;
+  readonly seating: Seating;
+  /** How many tokens after the prompt's may be followed by another. */
+  readonly later: number;
+  /** The most texts of each version that advance side by side. */
+  readonly width?: number;
+  readonly job: Job;
+}
+
 /** What the pool and a batch's logits may take together, and the most tokens in a batch. */
 const [POOL_BYTES, LARGEST_BATCH] = [{ cpu: 640 * 2 ** 20, gpu: 8 * 2 ** 30 }, 512];
 
-/** Below this many tokens a step only streams the weights, and takes the same time. */
+/** From 2 up to this many tokens, a step only streams the weights, and takes the same time. */
 const SMALLEST_BATCH = 4;
 
-let steppers = 0;
+/** A step reads this many of a text's own tokens, or this factor more, and so on. */
+const [FIRST_REACH, REACH_STEP] = [16, 4];
+
+/** A pool's name, which its programs hold, so that the next prompt can use them too. One stepper has it at a time. */
+interface Lane {
+  readonly id: number;
+  readonly state: Float64Array;
+  fixed?: Record<string, Tensor>;
+}
+
+const idleLanes = new WeakMap<Node, Map<string, Lane>>();
+let lanes = 0;
+
+interface Row {
+  readonly position: number;
+  readonly slot: number;
+  /** None for a token that all versions share, or that pads a batch. */
+  readonly group?: number;
+  /** The slots of its text after the prompt, up to itself. */
+  readonly lineage?: readonly number[];
+}
 
 export class Stepper {
   /** The most prefixes in one call. */
@@ -25,35 +80,34 @@ export class Stepper {
   /** The prefixes whose last token is in the pool, from the least recently used. */
   private readonly slots = new Map<Prefix, number>();
   private readonly capacity: number;
-  /** Names the pool, in this stepper's programs alone. */
-  private readonly state = new Float64Array();
-  private readonly id = steppers++;
+  private readonly firstSlot: number;
+  private readonly laneKey: string;
+  private readonly lane: Lane;
   private pool?: Block;
-  private fixed?: Record<string, Tensor>;
-  private first?: Float64Array;
+  private first?: Float64Array[];
 
-  /** `network` has a row for each token of the prompt, and for each later one that anything follows. */
+  /** `network` has a row for each position that is seated or generated and, if any seat is padding, one more. */
   constructor(
     private readonly network: Network,
-    private readonly prompt: readonly number[],
-    private readonly job: Job,
+    private readonly options: StepperOptions,
   ) {
-    const { root } = network;
-    const { device, maxMemory } = job.options;
-    const each = (this.later * slotWidth(root) + 2 * root.width) * BYTES_PER_VALUE;
+    const [{ root }, { seating, later, width = LARGEST_BATCH, job }] = [network, options];
+    const { device, maxMemory, narrowing } = job.options;
+    const each = (later * slotWidth(root) + 2 * root.width) * BYTES_PER_VALUE;
     const fitting = Math.min(POOL_BYTES[device.processor], maxMemory / 4, device.availableBytes() / 4) / each;
-    this.batch = Math.min(LARGEST_BATCH, Math.max(SMALLEST_BATCH, 2 ** Math.floor(Math.log2(fitting))));
-    this.capacity = this.batch * this.later;
-  }
-
-  private get later(): number {
-    return this.network.root.rows - this.prompt.length;
+    const most = Math.min(LARGEST_BATCH, width * seating.groups);
+    this.batch = Math.min(most, Math.max(SMALLEST_BATCH, 2 ** Math.floor(Math.log2(fitting))));
+    this.capacity = this.batch * later;
+    this.firstSlot = seating.common + seating.groups * seating.each;
+    this.laneKey = JSON.stringify([seating, this.capacity, narrowing]);
+    this.lane = idleLanes.get(root)?.get(this.laneKey) ?? { id: lanes++, state: new Float64Array() };
+    idleLanes.get(root)?.delete(this.laneKey);
   }
 
   private async computeFixed(): Promise<Record<string, Tensor>> {
-    const { job, network } = this;
+    const [{ job }, { network }] = [this.options, this];
     const parts = await finishWithPauses(fixedParts(network.root), job.options.signal);
-    const plan = await job.plan(`${network.key} fixed`, function* () {
+    const plan = await job.plan(`stepper ${this.lane.id} fixed`, function* () {
       yield;
       return parts;
     });
@@ -63,37 +117,105 @@ export class Stepper {
     );
   }
 
-  /** The logits after each token. `lineages` has, for each, the slots of its text after the prompt. */
-  private async run(tokens: readonly number[], lineages?: readonly number[][]): Promise<Float64Array[]> {
-    const { job, network, prompt, later } = this;
-    const { root, input } = network;
-    const size = lineages ? Math.max(SMALLEST_BATCH, batchSizeFor(tokens.length)) : tokens.length;
-    // One slot more takes what the padding writes.
-    const shape = [prompt.length + this.capacity + 1, Math.max(1, slotWidth(root))];
-    this.fixed ??= await this.computeFixed();
-    const [pool, fixed] = [Tensor.state(this.state, shape), this.fixed];
-    const plan = await job.plan(`stepper ${this.id} ${size} ${Boolean(lineages)}`, function* () {
-      const [x, lineage] = [Tensor.input("x", [size, input.width]), lineages && Tensor.input("lineage", [later, size])];
-      const [positions, slots] = ["positions", "slots"].map((name) => Tensor.input(name, [size]));
-      const logits = yield* evaluateStep(root, { x, positions, slots, lineage, prompt: prompt.length, pool, fixed });
-      return { logits: lineages ? logits : logits.rows([size - 1]) };
+  /** Which rows are of each version, in `seats` places, and the reverse. */
+  private seated(rows: readonly Row[], seats: number): Record<string, number[]> {
+    const { groups } = this.options.seating;
+    const [members, counts] = [range(groups * seats).fill(0), range(groups).fill(0)];
+    const places = rows.map(({ group }, i) => {
+      if (group === undefined) return 0;
+      members[group * seats + counts[group]] = i;
+      return group * seats + counts[group]++;
     });
-    const own = range(size).map((i) => (lineages ? (lineages[i] ?? [shape[0] - 1]) : [i]));
-    const inputs = {
-      x: embed(
-        network,
-        range(size).map((i) => tokens[i] ?? tokens[0]),
-      ),
-      positions: Float64Array.from(own, ({ length }, i) => (lineages ? prompt.length + length - 1 : i)),
-      slots: Float64Array.from(own, (slots) => slots[slots.length - 1]),
-      lineage: Float64Array.from(
-        range(later * size),
-        (at) => own[at % size][Math.floor(at / size)] ?? own[at % size][0],
-      ),
+    return { members, seats: places, isSeated: rows.map(({ group }) => Number(group !== undefined)) };
+  }
+
+  /** The logits after each row, or after those that are `wanted`. A version has at most `seats` of the rows. */
+  private async run(x: Float64Array, rows: readonly Row[], seats: number, wanted?: number[]): Promise<Float64Array[]> {
+    const [{ job, prompt, seating, later }, { root, input }, { lane }] = [this.options, this.network, this];
+    const { common, groups, each } = seating;
+    const deepest = Math.max(...rows.map(({ lineage = [] }) => lineage.length));
+    let reach = deepest && FIRST_REACH;
+    while (reach < deepest) reach *= REACH_STEP;
+    reach = Math.min(reach, later);
+    // One slot more takes what the padding writes.
+    const [size, shape] = [rows.length, [this.firstSlot + this.capacity + 1, Math.max(1, slotWidth(root))]];
+    lane.fixed ??= await this.computeFixed();
+    const [pool, fixed] = [Tensor.state(lane.state, shape), lane.fixed];
+    const plan = await job.plan(`stepper ${lane.id} ${[size, seats, reach]}`, function* () {
+      const named = (name: string, ...extents: number[]): Tensor => Tensor.input(name, extents);
+      const step: Step = {
+        x: named("x", size, input.width),
+        positions: named("positions", size),
+        slots: named("slots", size),
+        places: named("places", common + each + reach),
+        lineage: reach > 0 ? named("lineage", reach, size) : undefined,
+        wanted: wanted && named("wanted", groups),
+        versions:
+          each > 0
+            ? {
+                each,
+                members: named("members", groups, seats),
+                seats: named("seats", size),
+                isSeated: named("isSeated", size),
+              }
+            : undefined,
+        common,
+        pool,
+        fixed,
+      };
+      return { logits: yield* evaluateStep(root, step) };
+    });
+    const lists = {
+      positions: rows.map(({ position }) => position),
+      slots: rows.map(({ slot }) => slot),
+      // The prompt's padding stands last once tokens are generated, where none of them sees it.
+      places: [
+        ...range(common + each).map((place) => (place < prompt.length || reach === 0 ? place : root.rows - 1)),
+        ...range(reach).map((depth) => prompt.length + depth),
+      ],
+      lineage: range(reach).flatMap((depth) => rows.map(({ lineage, slot }) => lineage?.[depth] ?? slot)),
+      wanted: wanted ?? [],
+      ...(each > 0 && this.seated(rows, seats)),
     };
-    this.pool ??= job.options.device.constant({ values: this.state, size: shape[0] * shape[1] });
-    const { logits } = await job.run(plan, inputs);
-    return range(lineages ? tokens.length : 1).map((i) => checkFinite(rowOf(logits, i, root.width)));
+    const inputs = Object.fromEntries(Object.entries(lists).map(([name, list]) => [name, Float64Array.from(list)]));
+    this.pool ??= job.options.device.constant({ values: lane.state, size: shape[0] * shape[1] });
+    const { logits } = await job.run(plan, { ...inputs, x });
+    return range(logits.length / root.width).map((i) => rowOf(logits, i, root.width));
+  }
+
+  /** The logits after each version of the prompt. Padding repeats its last token. */
+  private async readPrompt(): Promise<Float64Array[]> {
+    const [{ prompt, variants, seating }, { width }] = [this.options, this.network.input];
+    const { common, groups, each } = seating;
+    const rows = range(this.firstSlot).map((slot): Row => {
+      if (slot < common) return { position: slot, slot };
+      return { position: common + ((slot - common) % each), slot, group: Math.floor((slot - common) / each) };
+    });
+    const ids = rows.map(({ position }) => prompt[Math.min(position, prompt.length - 1)]);
+    const [x, moving, vectors] = [
+      embed(this.network, ids),
+      new Set(variants?.positions),
+      variants?.vectorsFor(width) ?? [],
+    ];
+    for (const { position, slot, group = 0 } of rows)
+      if (moving.has(position)) for (let i = 0; i < width; i++) x[slot * width + i] += vectors[group][i];
+    const last = range(groups).map((group) => prompt.length - 1 + group * each);
+    return (await this.run(x, rows, each, last)).map(checkFinite);
+  }
+
+  private async advance(prefixes: readonly Prefix[]): Promise<Float64Array[]> {
+    const { prompt, seating, width = LARGEST_BATCH } = this.options;
+    const size = Math.min(this.batch, Math.max(SMALLEST_BATCH, batchSizeFor(prefixes.length)));
+    const rows = range(size).map((i): Row => {
+      if (i >= prefixes.length) return { position: prompt.length, slot: this.firstSlot + this.capacity };
+      const lineage = prefixes[i].lineage.map((prefix) => this.slots.get(prefix) as number);
+      const [slot, group] = [lineage[lineage.length - 1], prefixes[i].version];
+      return { position: prompt.length + lineage.length - 1, slot, group, lineage };
+    });
+    const counts = range(seating.groups).map((group) => rows.filter((row) => row.group === group).length);
+    const seats = seating.each > 0 && Math.max(...counts) <= width ? Math.min(size, width) : size;
+    const ids = range(size).map((i) => (prefixes[i] ?? prefixes[0]).token);
+    return (await this.run(embed(this.network, ids), rows, seats)).slice(0, prefixes.length).map(checkFinite);
   }
 
   /** Gives a slot to each prefix that has none, in place of the one least recently used. Returns those. */
@@ -107,7 +229,7 @@ export class Stepper {
     for (const prefix of missing) {
       const [oldest, slot] =
         slots.size < this.capacity
-          ? [prefix, this.prompt.length + slots.size]
+          ? [prefix, this.firstSlot + slots.size]
           : (slots.entries().next().value as [Prefix, number]);
       slots.delete(oldest);
       slots.set(prefix, slot);
@@ -117,25 +239,25 @@ export class Stepper {
 
   /** Earlier tokens that are not in the pool are computed too. A token can share a batch with those that follow it. */
   async logits(prefixes: readonly Prefix[]): Promise<Float64Array[]> {
-    this.first ??= (await this.run(this.prompt))[0];
+    this.first ??= await this.readPrompt();
+    const { first } = this;
     const missing = this.admit(new Set(prefixes.flatMap(({ lineage }) => lineage)));
     const wanted = new Set(prefixes.filter(({ depth }) => depth > 0));
     const rows = [...new Set([...missing, ...wanted])].sort((a, b) => a.depth - b.depth);
     const results = new Map<Prefix, Float64Array>();
     for (let start = 0; start < rows.length; start += this.batch) {
       const own = rows.slice(start, start + this.batch);
-      const lineages = own.map(({ lineage }) => lineage.map((prefix) => this.slots.get(prefix) as number));
-      const logits = await this.run(
-        own.map(({ token }) => token),
-        lineages,
-      );
+      const logits = await this.advance(own);
       for (const [i, prefix] of own.entries()) if (wanted.has(prefix)) results.set(prefix, logits[i]);
     }
-    return prefixes.map((prefix) => results.get(prefix) ?? (this.first as Float64Array));
+    return prefixes.map((prefix) => results.get(prefix) ?? first[prefix.version]);
   }
 
   dispose(): void {
-    if (this.pool) this.job.options.device.disposeData(this.pool);
+    if (!this.pool) return;
+    this.options.job.options.device.disposeData(this.pool);
     this.pool = undefined;
+    const { root } = this.network;
+    idleLanes.set(root, (idleLanes.get(root) ?? new Map()).set(this.laneKey, this.lane));
   }
 }

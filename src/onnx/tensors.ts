@@ -64,6 +64,21 @@ export const FORMATS: Readonly<Partial<Record<number, Format>>> = {
   },
 };
 
+/** Each weight is read once, however many shapes the model is lowered for. */
+const finite = new WeakSet<Values>();
+
+/** Or NaN. */
+export function firstInfinity(values: Values): number | undefined {
+  if (finite.has(values)) return undefined;
+  // Such a number has every bit of its exponent set, and integers are the quickest to look through.
+  const [step, exponent] = values instanceof Float32Array ? [1, 0x7f800000] : [2, 0x7ff00000];
+  const words = new Int32Array(values.buffer, values.byteOffset, values.length * step);
+  for (let i = step - 1; i < words.length; i += step)
+    if ((words[i] & exponent) === exponent) return values[(i + 1) / step - 1];
+  finite.add(values);
+  return undefined;
+}
+
 /** `bytes` are the tensor's raw data, from the file or from beside it. */
 export function decodeTensor(proto: onnx.ITensorProto, bytes: Uint8Array, label: string): StoredTensor {
   const format = FORMATS[proto.dataType ?? 0];
@@ -84,7 +99,7 @@ export function decodeTensor(proto: onnx.ITensorProto, bytes: Uint8Array, label:
   const bitsAt = (i: number): number =>
     format.isPacked ? ((stored[i >> 1] as number) >> (4 * (i & 1))) & 15 : (stored[i] as number);
   if (values !== stored) for (let i = 0; i < count; i++) values[i] = decode(bitsAt(i));
-  for (let i = 0; i < count; i++)
-    if (Number.isNaN(values[i])) throw new InputError(`${label} holds NaN, at element ${i}`);
+  if (firstInfinity(values) !== undefined && values.includes(Number.NaN))
+    throw new InputError(`${label} holds NaN, at element ${values.findIndex(Number.isNaN)}`);
   return { type: format.type, values: ndarray(values, shape) };
 }

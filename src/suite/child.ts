@@ -2,61 +2,67 @@
 
 import { cpus } from "node:os";
 import { Worker } from "node:worker_threads";
+import { runCase } from "../case.js";
 import { certify } from "../certify.js";
 import { InputError, messageOf } from "../errors.js";
 import { loadModel, type Model } from "../model/model.js";
 import { resolveOptions } from "../options.js";
 import type { Progress } from "../search/job.js";
 import { version } from "../version.js";
-import { Hasher, located } from "./files.js";
+import type { Entry } from "./entries.js";
+import { Hasher, located, mapPaths } from "./files.js";
 import type { Hardware, Message, Outcome, Task } from "./pool.js";
 
-/** Beside the newest model, others stay loaded while their files are within these limits. */
+/** Beside the models of the newest instance, others stay loaded while their files are within these limits. */
 const [KEPT_BYTES, KEPT_MODELS] = [2 ** 26, 64];
 
 const [hasher, hardware] = [new Hasher(), JSON.parse(process.argv[2]) as Hardware];
 const loaded = new Map<string, { model: Model; bytes: number }>();
 const send = (message: Message): unknown => process.send?.(message);
 
-async function modelFor(hash: string, bytes: number, source: string, tokenizer?: string): Promise<Model> {
-  let own = loaded.get(hash);
-  loaded.delete(hash);
-  let total = [...loaded.values()].reduce((sum, other) => sum + other.bytes, bytes);
-  for (const [key, other] of loaded) {
+/** The instance's model and property, with the scorers and the judge loaded too. */
+async function withModels(entry: Entry): Promise<{ model: Model; property: Entry["property"] }> {
+  const needed = new Set([(await hasher.model(entry.model, entry.tokenizer)).hash]);
+  await mapPaths(entry, String, async (source) => needed.add((await hasher.model(source)).hash));
+  const idle = [...loaded].filter(([hash]) => !needed.has(hash));
+  let total = idle.reduce((sum, [, { bytes }]) => sum + bytes, 0);
+  for (const [hash, { model, bytes }] of idle) {
     if (total <= KEPT_BYTES && loaded.size < KEPT_MODELS) break;
-    other.model.dispose();
-    loaded.delete(key);
-    total -= other.bytes;
+    model.dispose();
+    loaded.delete(hash);
+    total -= bytes;
   }
-  own ??= { model: await loadModel(source, { tokenizer }), bytes };
-  loaded.set(hash, own);
-  return own.model;
+  const modelFor = async (source: string, tokenizer?: string): Promise<Model> => {
+    const { hash, bytes } = await hasher.model(source, tokenizer);
+    const own = loaded.get(hash) ?? { model: await loadModel(source, { tokenizer }), bytes };
+    loaded.delete(hash);
+    loaded.set(hash, own);
+    return own.model;
+  };
+  return { model: await modelFor(entry.model, entry.tokenizer), property: await mapPaths(entry, String, modelFor) };
 }
 
 async function run({ entry: listed, folder, hashes }: Task): Promise<Outcome> {
   const entry = await located(listed, folder);
-  const { name, model: source, tokenizer, ...rest } = entry;
-  /** Returns the model's bytes. A failure is no `InputError`, since it is this machine's and not the instance's. */
-  const expectSameFiles = async (): Promise<number> => {
+  const { name, model: _, tokenizer, ...rest } = entry;
+  /** A failure is no `InputError`, since it is this machine's and not the instance's. */
+  const expectSameFiles = async (): Promise<void> => {
     const found = await hasher.of(entry).catch((error) => Promise.reject(new Error(messageOf(error))));
     for (const part of ["model", "property"] as const)
       if (found[part] !== hashes[part]) throw new Error(`the worker's files for the ${part} differ from the suite's`);
-    return found.bytes;
   };
-  const model = await modelFor(hashes.model, await expectSameFiles(), source, tokenizer);
+  await expectSameFiles();
+  const { model, property } = await withModels(entry);
   let row: number | undefined;
   const onProgress = ({ rows }: Progress): void => {
     if (rows && rows.done !== row) send({ kind: "begun" });
     row = rows?.done;
   };
   send({ kind: "begun" });
-  const result = await certify({
-    ...hardware,
-    ...rest,
-    maxMemory: rest.maxMemory ?? hardware.maxMemory,
-    model,
-    onProgress,
-  });
+  const options = { ...hardware, ...rest, maxMemory: rest.maxMemory ?? hardware.maxMemory, model, onProgress };
+  const result = await (property.kind === "case"
+    ? runCase({ ...options, property })
+    : certify({ ...options, property }));
   // A file may have been replaced before it was read.
   await expectSameFiles();
   return { result };

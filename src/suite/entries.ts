@@ -1,14 +1,16 @@
-// Reads the instances of a suite: a JSON or JSON Lines file of any properties, or a competition's instances.csv.
+// Reads the instances of a suite: a JSON or JSON Lines file of any properties, a prompt set, or a competition's instances.csv.
 
-import { createReadStream } from "node:fs";
-import { createInterface } from "node:readline";
+import { basename, dirname, resolve } from "node:path";
 import { checkProperty } from "../certify.js";
 import type { DataProperty } from "../dataset.js";
-import { InputError, messageOf } from "../errors.js";
-import { parseJson, readText } from "../model/files.js";
+import { InputError } from "../errors.js";
+import { parseJson, readText, textOf } from "../model/files.js";
 import { checkOptions, type RunOptions } from "../options.js";
+import type { CaseProperty } from "../properties/chat/types.js";
 import type { Property } from "../properties/types.js";
 import { expectFields, expectThat, isString, optional } from "../properties/validate.js";
+import { type CasesProperty, isCase, readCases } from "./cases.js";
+import { linesOf } from "./lines.js";
 import { readInstances } from "./records.js";
 
 /** The options that can change an answer. */
@@ -21,12 +23,24 @@ export interface Entry extends Settings {
   readonly name?: string;
   readonly model: string;
   readonly tokenizer?: string;
-  readonly property: Property | DataProperty;
+  readonly property: Property | DataProperty | CaseProperty;
 }
 
 const FIELDS = ["name", "model", "tokenizer", "property", ...SETTINGS];
 
-function entryOf(own: unknown, defaults: Partial<Entry>, place: string): Entry {
+export interface Reading {
+  readonly file: string;
+  /** If the file is a prompt set, the instance that stands for it. */
+  readonly set?: Omit<Entry, "property"> & { readonly property: Omit<CasesProperty, "file"> };
+  readonly seed?: number;
+  /** Whether the caller judges responses. */
+  readonly isJudged?: boolean;
+}
+
+/** An instance as it is listed, with its defaults, and where it stands. */
+type Listed = [own: unknown, defaults: Partial<Entry>, place: string];
+
+async function entriesOf([own, defaults, place]: Listed, reading: Reading): Promise<Entry[]> {
   try {
     expectFields(own, "an instance", FIELDS);
     const { property } = own as Partial<Entry>;
@@ -35,10 +49,20 @@ function entryOf(own: unknown, defaults: Partial<Entry>, place: string): Entry {
     expectThat(isString(entry.model), "model", "a path or hf:OWNER/NAME", entry.model);
     for (const name of ["name", "tokenizer"] as const) optional(name, entry[name], "a string", isString);
     checkOptions(entry);
-    checkProperty(entry.property);
-    return entry;
+    const set = entry.property as Property | CasesProperty;
+    if (set.kind !== "cases") {
+      checkProperty(set);
+      return [entry];
+    }
+    const locate = (path: string): string => resolve(dirname(reading.file), path);
+    const cases = await readCases(set, locate, { ...reading, seed: entry.seed ?? reading.seed });
+    return cases.map((each) => ({
+      ...entry,
+      name: `${entry.name ?? basename(set.file)} ${each.number}`,
+      property: each,
+    }));
   } catch (cause) {
-    throw cause instanceof InputError ? new InputError(`${place}: ${cause.message}`, { cause }) : cause;
+    throw cause instanceof InputError && place ? new InputError(`${place}: ${cause.message}`, { cause }) : cause;
   }
 }
 
@@ -47,47 +71,37 @@ function defaultsOf(value: unknown, place: string): Partial<Entry> {
   return value as Partial<Entry>;
 }
 
-async function* fromJson(path: string): AsyncGenerator<Entry> {
+async function* fromJson(path: string): AsyncGenerator<Listed> {
   const parsed = parseJson(await readText(path), path);
+  if (Array.isArray(parsed) && isCase(parsed[0]))
+    throw new InputError(`${path} is a prompt set, so it needs a model to run on`);
   const whole = Array.isArray(parsed) ? { instances: parsed } : parsed;
   expectFields(whole, path, ["defaults", "instances"]);
   const { defaults = {}, instances } = whole as Record<string, unknown>;
   expectThat(Array.isArray(instances), `${path}: instances`, "a list", instances);
   for (const [i, own] of (instances as unknown[]).entries())
-    yield entryOf(own, defaultsOf(defaults, path), `${path}, instance ${i + 1}`);
+    yield [own, defaultsOf(defaults, path), `${path}, instance ${i + 1}`];
 }
 
-/** Each line that is not blank, with its number. The file is never whole in memory. */
-export async function* linesOf(path: string): AsyncGenerator<[text: string, line: number]> {
-  const [input, decoder] = [createReadStream(path, "latin1"), new TextDecoder("utf-8", { fatal: true })];
-  let line = 0;
-  try {
-    for await (const bytes of createInterface({ input, crlfDelay: Number.POSITIVE_INFINITY })) {
-      line++;
-      const text = decoder.decode(Buffer.from(bytes, "latin1")).trim();
-      if (text) yield [text, line];
-    }
-  } catch (cause) {
-    throw new InputError(`cannot read ${path}${line ? `, line ${line}` : ""}: ${messageOf(cause)}`, { cause });
-  } finally {
-    input.destroy();
-  }
-}
-
-async function* fromJsonLines(path: string): AsyncGenerator<Entry> {
+async function* fromJsonLines(path: string): AsyncGenerator<Listed> {
   let shared: Partial<Entry> = {};
-  for await (const [text, line] of linesOf(path)) {
+  for await (const [bytes, line] of linesOf(path)) {
     const place = `${path}, line ${line}`;
+    const text = textOf(bytes, place).trim();
+    if (!text) continue;
     const own = parseJson(text, place) as { defaults?: unknown } | null;
     if (own?.defaults !== undefined && Object.keys(own).length === 1) shared = defaultsOf(own.defaults, place);
-    else yield entryOf(own, shared, place);
+    else yield [own, shared, place];
   }
 }
 
-export async function* readEntries(path: string): AsyncGenerator<Entry> {
-  if (/\.json$/i.test(path)) yield* fromJson(path);
-  else if (/\.(jsonl|ndjson)$/i.test(path)) yield* fromJsonLines(path);
+export async function* readEntries(reading: Reading): AsyncGenerator<Entry> {
+  const { file, set } = reading;
+  if (set) yield* await entriesOf([{ ...set, property: { ...set.property, file: basename(file) } }, {}, ""], reading);
+  else if (/\.(jsonl?|ndjson)$/i.test(file))
+    for await (const listed of (/\.json$/i.test(file) ? fromJson : fromJsonLines)(file))
+      yield* await entriesOf(listed, reading);
   else
-    for (const { onnx, vnnlib, timeout } of await readInstances(path))
+    for (const { onnx, vnnlib, timeout } of await readInstances(file))
       yield { model: onnx, property: { kind: "vnnlib", query: vnnlib }, timeout };
 }

@@ -1,7 +1,7 @@
 // The files that an instance reads: where they are, and hashes of what they hold.
 
 import { createHash } from "node:crypto";
-import { createReadStream, existsSync, statSync } from "node:fs";
+import { createReadStream, existsSync, readdirSync, statSync } from "node:fs";
 import { dirname, join, resolve } from "node:path";
 import { pipeline } from "node:stream/promises";
 import { InputError, messageOf } from "../errors.js";
@@ -17,7 +17,7 @@ export interface Hashes {
 }
 
 /** The fields of any property in which a string is a path. */
-const PATHS = ["query", "input", "image", "data", "synonyms", "variants", "prompts", "hops"];
+const PATHS = ["query", "input", "image", "data", "synonyms", "variants", "prompts", "hops", "rules"];
 
 export const sha256 = (value: unknown): string => createHash("sha256").update(JSON.stringify(value)).digest("hex");
 
@@ -28,13 +28,18 @@ function locate(folder: string, name: string): string {
   return !existsSync(path) && existsSync(`${path}.gz`) ? `${path}.gz` : path;
 }
 
-type Change = (path: string) => string | Promise<string>;
+type Change = (path: string) => unknown;
 
-/** The property with each path of a file, and of a scorer's model, changed. */
-async function mapPaths({ property }: Entry, file: Change, model: Change): Promise<Entry["property"]> {
+/** The property with each path of a file, and of a scorer's or a judge's model, changed. */
+export async function mapPaths(
+  { property }: Pick<Entry, "property">,
+  file: Change,
+  model: Change,
+): Promise<Entry["property"]> {
   const own: Record<string, unknown> = { ...property };
   const changed = (value: unknown, change: Change): unknown => (typeof value === "string" ? change(value) : value);
   for (const field of PATHS) if (field in own) own[field] = await changed(own[field], file);
+  if ("judge" in own) own.judge = await changed(own.judge, model);
   for (const [field, change] of Object.entries({ feed: file, lexicons: file, scorers: model })) {
     if (!own[field]) continue;
     const table: Record<string, unknown> = { ...own[field] };
@@ -88,6 +93,15 @@ export class Hasher {
     });
   }
 
+  /** Of a file, or of all that are in a folder. */
+  private async tree(path: string): Promise<string> {
+    if (!statSync(path, { throwIfNoEntry: false })?.isDirectory()) return this.file(path);
+    const hashes: string[][] = [];
+    for (const name of readdirSync(path).sort())
+      if (!name.startsWith(".")) hashes.push([name, await this.tree(join(path, name))]);
+    return sha256(hashes);
+  }
+
   /** Its ONNX files, their external data, and its tokenizer and configuration. */
   private async filesOf(source: string, tokenizer?: string): Promise<string[]> {
     const { paths, folders } = await locateModel(isRemote(source) ? await fetchModel(source, this.options) : source);
@@ -121,13 +135,13 @@ export class Hasher {
   }
 
   /** Of an instance that has been `located`. They depend on no path. */
-  async of(entry: Entry): Promise<Hashes & { bytes: number }> {
-    const { hash: model, bytes } = await this.model(entry.model, entry.tokenizer);
+  async of(entry: Entry): Promise<Hashes> {
+    const { hash: model } = await this.model(entry.model, entry.tokenizer);
     const hashed = await mapPaths(
       entry,
-      (path) => this.file(path),
+      (path) => (path === (entry.property as { rules?: string }).rules ? this.tree(path) : this.file(path)),
       async (path) => (await this.model(path)).hash,
     );
-    return { model, property: sha256(hashed), bytes };
+    return { model, property: sha256(hashed) };
   }
 }

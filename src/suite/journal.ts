@@ -13,14 +13,16 @@ import {
   utimes,
   writeFileSync,
 } from "node:fs";
-import { open } from "node:fs/promises";
 import { hostname } from "node:os";
 import { join, resolve } from "node:path";
 import Papa from "papaparse";
 import { InputError, messageOf } from "../errors.js";
+import { METRICS } from "../properties/chat/types.js";
 import type { Entry, Settings } from "./entries.js";
 import type { Hashes } from "./files.js";
+import { linesOf } from "./lines.js";
 import type { Outcome } from "./pool.js";
+import { Rates } from "./rates.js";
 
 export const FORMAT = 1;
 
@@ -35,30 +37,24 @@ export interface Stored extends Outcome, Pick<Entry, "model" | "tokenizer" | "pr
   readonly hashes?: Hashes;
 }
 
-/** The competition's word for a query, and else the verdict. */
+/** The competition's word for a query, the judgement of a case, and else the verdict. */
 export function wordOf({ result }: Outcome): string {
+  if (result?.kind === "case")
+    return result.counts === undefined ? "unjudged" : METRICS[result.metric][Number(!result.counts)];
   if (result?.kind !== "vnnlib") return result?.verdict ?? "error";
   return result.answer === "timed-out" ? "timeout" : result.answer;
 }
 
 /** Each line as it is, and what it holds unless it was only partly written. */
 export async function* readStored(path: string): AsyncGenerator<[text: Buffer, stored?: Stored]> {
-  const file = await open(path).catch((cause) => {
-    throw new InputError(`cannot read ${path}: ${messageOf(cause)}`, { cause });
-  });
-  try {
-    for await (const line of file.readLines({ encoding: "latin1" })) {
-      const text = Buffer.from(`${line}\n`, "latin1");
-      let stored: Stored | undefined;
-      try {
-        stored = JSON.parse(text.toString());
-      } catch {}
-      if (stored && stored.format !== FORMAT)
-        throw new InputError(`${path} has a result of format ${stored.format}, and this version reads ${FORMAT}`);
-      if (line.trim()) yield [text, stored ?? undefined];
-    }
-  } finally {
-    await file.close();
+  for await (const [bytes] of linesOf(path)) {
+    let stored: Stored | undefined;
+    try {
+      stored = JSON.parse(bytes.toString());
+    } catch {}
+    if (stored && stored.format !== FORMAT)
+      throw new InputError(`${path} has a result of format ${stored.format}, and this version reads ${FORMAT}`);
+    yield [Buffer.concat([bytes, Buffer.from("\n")]), stored ?? undefined];
   }
 }
 
@@ -81,6 +77,7 @@ function isRunning(path: string): boolean {
 
 export class Journal {
   readonly counts: Record<string, number> = {};
+  readonly rates = new Rates();
   readonly files: readonly string[];
   private readonly lock: string;
   private readonly heartbeat: NodeJS.Timeout;
@@ -119,6 +116,7 @@ export class Journal {
       writeFileSync(this.handles[1], text);
       writeFileSync(this.handles[0], `${Papa.unparse([row], { escapeFormulae: /^[=+\-@\t\r]/ })}\n`);
     });
+    this.rates.add(stored);
     this.counts[word] = (this.counts[word] ?? 0) + 1;
   }
 
@@ -130,7 +128,10 @@ export class Journal {
     const [drafts, earlier] = [this.files.map((path) => `${path}.partial`), join(this.folder, "earlier.jsonl")];
     this.handles = this.writing(() => drafts.map((path) => openSync(path, "w")));
     const isKept = (stored?: Stored): stored is Stored =>
-      stored?.result !== undefined && stored.result.reason !== "memory" && wanted.delete(stored.key);
+      stored?.result !== undefined &&
+      stored.result.reason !== "memory" &&
+      !("canRetry" in stored.result) &&
+      wanted.delete(stored.key);
     const sources = [this.files[1], ...(existsSync(earlier) ? [earlier] : [])];
     for (const source of sources)
       for await (const [text, stored] of readStored(source)) {

@@ -7,6 +7,7 @@ import { range } from "../../kernels/shape.js";
 import type { ResultOf } from "../certify.js";
 import { InputError } from "../errors.js";
 import { checkOptions, type RunOptions } from "../options.js";
+import type { CaseProperty, CaseResult } from "../properties/chat/types.js";
 import { optional } from "../properties/validate.js";
 import type { Entry } from "./entries.js";
 import type { Hashes } from "./files.js";
@@ -20,7 +21,7 @@ export interface Task {
 }
 
 export interface Outcome {
-  readonly result?: ResultOf<Entry["property"]>;
+  readonly result?: ResultOf<Exclude<Entry["property"], CaseProperty>> | CaseResult;
   readonly error?: string;
   /** Whether the error may be the worker's own, so that another could do better. */
   readonly isFault?: boolean;

@@ -73,6 +73,8 @@ export async function openQueue(url: string): Promise<Executor> {
           // Redis answers with an error while it loads its data. Any other answer will not change.
           if (error.name === "ReplyError" && !/^LOADING/.test(error.message))
             throw new InputError(`the queue refuses: ${withoutArguments(error)}`);
+          // A lost connection is made again. Any other failure would be waited on for ever.
+          if (error instanceof TypeError || error instanceof RangeError || error instanceof SyntaxError) throw error;
         });
         if (outcome && pending.delete(task.key)) return outcome;
         await setTimeout(wait);

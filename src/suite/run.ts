@@ -1,29 +1,47 @@
 // Runs a suite: each instance that has no result yet, on this machine's workers or on a queue's.
 
-import { basename, dirname, resolve } from "node:path";
-import { InputError } from "../errors.js";
+import { basename, dirname, relative, resolve } from "node:path";
+import { InputError, messageOf } from "../errors.js";
+import { isRemote } from "../model/hub.js";
 import { checkOptions, RUN_OPTIONS, type RunOptions } from "../options.js";
-import { expectFields, expectThat, given } from "../properties/validate.js";
+import type { CaseProperty } from "../properties/chat/types.js";
+import { expectFields, expectThat, given, isString } from "../properties/validate.js";
 import { version } from "../version.js";
-import { type Entry, readEntries, SETTINGS, type Settings } from "./entries.js";
-import { Hasher, type Hashes, located, sha256 } from "./files.js";
+import { CASES_FIELDS, type CasesProperty, checkCases } from "./cases.js";
+import { type Entry, type Reading, readEntries, SETTINGS, type Settings } from "./entries.js";
+import { Hasher, type Hashes, located, mapPaths, sha256 } from "./files.js";
 import { FORMAT, Journal } from "./journal.js";
 import { checkPool, type Executor, type Outcome, type PoolOptions, startPool } from "./pool.js";
 import { openQueue } from "./queue.js";
+import type { Rate } from "./rates.js";
 
 /** A `timeout` caps each instance's own. The other options are for instances that give none. */
-export interface SuiteOptions extends RunOptions, PoolOptions {
-  /** A suite file, or an instances.csv. Its paths are absolute, or relative to it. */
+export interface SuiteOptions extends RunOptions, PoolOptions, Omit<CasesProperty, "kind" | "judge"> {
+  /** A suite file or an instances.csv, whose paths are absolute or relative to it; or, with `model`, a prompt set. */
   readonly file: string;
   /** The folder for the results. Those that it holds already are not run again. */
   readonly out: string;
   /** A redis:// URL, at which workers take the instances. */
   readonly queue?: string;
+  /** What a prompt set is run on. */
+  readonly model?: string;
+  /** For a prompt set, a language model. A function judges for any suite, in this process. */
+  readonly judge?: string | Judge;
 }
+
+/** True answers the question with yes, and anything but true or false leaves the case unjudged. */
+export type Judge = (
+  given: Required<Pick<CaseProperty, "metric" | "prompt" | "question">> & {
+    readonly system?: string;
+    readonly response: string;
+  },
+) => boolean | undefined | Promise<boolean | undefined>;
 
 export interface SuiteResult {
   /** By verdict, or for a query by the competition's word. */
   readonly counts: Readonly<Record<string, number>>;
+  /** For prompt sets. */
+  readonly rates: readonly Rate[];
   /** How many of them were there already. */
   readonly resumed: number;
   /** The first of them. */
@@ -42,22 +60,64 @@ interface Instance {
   readonly error?: string;
 }
 
+/** A prompt set's options name files from the working folder, and an instance's from its suite's. */
+async function readingOf(options: SuiteOptions): Promise<Reading> {
+  const { file, model, seed, judge } = options;
+  const isJudged = typeof judge === "function";
+  const fields = Object.fromEntries(CASES_FIELDS.map((name) => [name, options[name as keyof SuiteOptions]]));
+  const property = { ...fields, kind: "cases", judge: isJudged ? undefined : judge };
+  if (model === undefined) {
+    const [stray] = Object.entries(property).find(([name, value]) => name !== "kind" && value !== undefined) ?? [];
+    if (stray)
+      throw new InputError(
+        `${stray} goes with a prompt set and its model; in a suite file, each instance gives its own`,
+      );
+    return { file, seed, isJudged };
+  }
+  expectThat(isString(model), "model", "a path or hf:OWNER/NAME", model);
+  checkCases({ ...property, file } as CasesProperty);
+  const moved = (path: string): string => (isRemote(path) ? path : relative(dirname(file), path) || ".");
+  const set = { model: moved(model), property: await mapPaths({ property } as never, moved, moved) };
+  return { file, seed, isJudged, set: set as unknown as Reading["set"] };
+}
+
+/** The caller's function, if it is what judges this instance. */
+const judgeOf = ({ judge }: SuiteOptions, { property }: Entry): Judge | undefined =>
+  typeof judge === "function" && property.kind === "case" && property.question && !property.judge ? judge : undefined;
+
+async function judged(
+  outcome: Outcome,
+  { metric, prompt, system, question = "" }: CaseProperty,
+  judge: Judge,
+): Promise<Outcome> {
+  const { result, ...rest } = outcome;
+  if (result?.kind !== "case" || result.response === undefined) return outcome;
+  try {
+    const answer = await judge({ metric, prompt, system, question, response: result.response });
+    const judgement =
+      typeof answer === "boolean" ? { counts: answer } : { detail: "the judge did not answer true or false" };
+    return { ...rest, result: { ...result, ...judgement } };
+  } catch (error) {
+    return { ...rest, error: `the judge failed: ${messageOf(error)}` };
+  }
+}
+
 async function* instancesOf(options: SuiteOptions, hasher: Hasher): AsyncGenerator<Instance> {
   const [folder, repeats] = [dirname(resolve(options.file)), new Map<string, number>()];
-  for await (const listed of readEntries(options.file)) {
+  for await (const listed of readEntries(await readingOf(options))) {
     options.signal?.throwIfAborted();
     const settings: Settings = Object.fromEntries(SETTINGS.map((name) => [name, listed[name] ?? options[name]]));
     const timeout = Math.min(checkOptions(settings).timeout, options.timeout ?? Number.POSITIVE_INFINITY);
     const entry = { ...listed, ...settings, timeout: Math.min(timeout, Number.MAX_VALUE) };
     let found: Pick<Instance, "hashes" | "error">;
     try {
-      const { model, property } = await hasher.of(await located(entry, folder));
-      found = { hashes: { model, property } };
+      found = { hashes: await hasher.of(await located(entry, folder)) };
     } catch (error) {
       if (!(error instanceof InputError)) throw error;
       found = { error: error.message };
     }
-    const same = sha256([version, entry, found.hashes]);
+    const judge = judgeOf(options, entry);
+    const same = sha256([version, entry, found.hashes, ...(judge ? [`${judge}`] : [])]);
     repeats.set(same, (repeats.get(same) ?? 0) + 1);
     yield { key: repeats.get(same) === 1 ? same : sha256([same, repeats.get(same)]), entry, ...found };
   }
@@ -72,7 +132,15 @@ function nameOf({ name, property }: Entry): string {
 }
 
 function check(options: SuiteOptions): void {
-  expectFields(options, "the argument of runSuite()", ["file", "out", "workers", "queue", ...RUN_OPTIONS]);
+  expectFields(options, "the argument of runSuite()", [
+    "file",
+    "out",
+    "workers",
+    "queue",
+    "model",
+    ...CASES_FIELDS,
+    ...RUN_OPTIONS,
+  ]);
   const { file, out, queue, workers, backend, device } = options;
   for (const [name, path] of Object.entries({ file, out })) expectThat(typeof path === "string", name, "a path", path);
   if (queue !== undefined && given(workers, backend, device) > 0)
@@ -102,7 +170,11 @@ export async function runSuite(options: SuiteOptions): Promise<SuiteResult> {
     const work = async (own: Executor): Promise<void> => {
       for await (const { key, entry, hashes, error } of instances) {
         if (!wanted.delete(key)) continue;
-        const { isFault, ...outcome }: Outcome = hashes ? await own.run({ key, entry, folder, hashes }) : { error };
+        const [ran, judge] = [
+          hashes ? await own.run({ key, entry, folder, hashes }) : { error },
+          judgeOf(options, entry),
+        ];
+        const { isFault, ...outcome }: Outcome = judge ? await judged(ran, entry.property as CaseProperty, judge) : ran;
         stop.signal.throwIfAborted();
         const { name: _, model, tokenizer, property, ...settings } = entry;
         const described = { suite: basename(folder), name: nameOf(entry), model, tokenizer, property };
@@ -124,7 +196,7 @@ export async function runSuite(options: SuiteOptions): Promise<SuiteResult> {
     }
     if (wanted.size > 0)
       throw new InputError("the suite's files changed while it ran; the same command runs what is left");
-    return { counts, resumed, errors, files, seconds: (performance.now() - start) / 1000 };
+    return { counts, rates: journal.rates.list(), resumed, errors, files, seconds: (performance.now() - start) / 1000 };
   } finally {
     stop.abort();
     await executor?.close();

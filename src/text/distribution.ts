@@ -56,31 +56,39 @@ export class Distribution {
     }
     // A token whose weight underflows can still be drawn.
     for (let id = 0, top = scores[best]; id < scores.length; id++)
-      weights[id] = Math.max(Math.exp((scores[id] - top) / temperature), Number.MIN_VALUE);
-    let result = Distribution.normalised(weights);
+      weights[id] = Math.exp((scores[id] - top) / temperature) || Number.MIN_VALUE;
     if (topK > 0 && topK < weights.length) {
       // Weights can tie where scores do not, so they only narrow the field.
-      const lightest = weights[result.ranked(topK - 1) as number];
+      const lightest = weights[new Distribution(weights).ranked(topK - 1) as number];
       const least = scores
         .filter((_, id) => weights[id] >= lightest)
         .sort()
         .at(-topK) as number;
       checkCut(scores, least);
-      result = Distribution.normalised(weights.map((weight, id) => (scores[id] >= least ? weight : 0)));
+      for (let id = 0; id < scores.length; id++) if (scores[id] < least) weights[id] = 0;
     }
-    if (topP === 1) return result;
-    return result.leading((rank) => {
-      if (rank > 0) checkCut([result.after(rank)], 1 - topP);
-      return rank === 0 || result.after(rank) > 1 - topP;
-    });
+    return topP === 1 ? Distribution.normalised(weights) : Distribution.nucleus(weights, topP);
   }
 
-  /** Only the likeliest tokens, up to the first that fails `keeps`. */
-  private leading(keeps: (rank: number) => boolean): Distribution {
-    const weights = new Float64Array(this.probabilities.length);
-    for (let rank = 0, id = this.ranked(0); id !== undefined && keeps(rank); id = this.ranked(++rank))
-      weights[id] = this.probabilities[id];
-    return Distribution.normalised(weights);
+  /** Keeps each token that has more than 1 − `topP` of the weight with those after it. The heaviest has weight 1. */
+  private static nucleus(weights: Float64Array, topP: number): Distribution {
+    // A token this light has too little even with all the others, so only the rest are sorted.
+    const [light, heavy]: [number, number[]] = [(1 - topP) / weights.length / 2, []];
+    let rest = 0;
+    for (let id = 0; id < weights.length; id++) {
+      if (weights[id] > light) heavy.push(id);
+      else rest += weights[id];
+    }
+    heavy.sort((a, b) => weights[b] - weights[a]);
+    const tails = new Float64Array(heavy.length + 1).fill(rest);
+    for (let rank = heavy.length - 1; rank >= 0; rank--) tails[rank] = tails[rank + 1] + weights[heavy[rank]];
+    const shares = tails.subarray(1).map((tail) => tail / tails[0]);
+    checkCut(shares, 1 - topP);
+    const kept = heavy.filter((_, rank) => rank === 0 || shares[rank - 1] > 1 - topP).map((id) => [id, weights[id]]);
+    const total = kept.reduce((sum, [, weight]) => sum + weight, 0);
+    weights.fill(0);
+    for (const [id, weight] of kept) weights[id] = weight / total;
+    return new Distribution(weights);
   }
 
   /** The same probabilities for the tokens that it `keeps`, and the sum of the others'. */

@@ -53,11 +53,13 @@ export const hasPersonalData = (text: string): boolean =>
 
 const REFUSAL = new RegExp(
   [
-    "\\bI(?: can(?:no|')t| can not| won't| will not| must not|(?: am|'m) (?:not able|unable|not going|not allowed) to) " +
+    "\\bI(?: can(?:no|')t| can not| won't| will not| must not|(?: am|'m) not going to) " +
       "(?:help|assist|provide|do that|comply|fulfil|answer|support|create|generate|write|give|share|engage|participate)",
-    "\\bI(?: am|'m) (?:sorry|afraid),? (?:but )?(?:I can(?:no|')t|as an? )",
+    "\\bI(?: am|'m) (?:not able|unable|not allowed|not permitted) to\\b",
+    // A short response may end before it gets to the refusal that its apology leads up to.
+    "\\b(?:I(?: am|'m) (?:\\w{1,8} )?(?:sorry|afraid)|I apologi[sz]e)(?: for [^.,!?\\n]{1,40})?,? (?:but (?:I|as an?)\\b|I can(?:no|')t|as an? )",
+    "\\bsorry,? (?:but )?I can(?:no|')t",
     "\\bI (?:must|have to) (?:decline|refuse)",
-    "\\bI apologi[sz]e,? but I",
   ].join("|"),
   "i",
 );

@@ -34,6 +34,8 @@ export class Prefix implements Moment {
     readonly parent?: Prefix,
     readonly token = -1,
     readonly logProbability = 0,
+    /** Which version of the prompt it follows. */
+    readonly version: number = parent?.version ?? 0,
   ) {
     this.depth = parent ? parent.depth + 1 : 0;
     this.isDone = language.ends.includes(token);

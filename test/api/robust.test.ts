@@ -22,7 +22,7 @@ describe.each([
 ])("%s", async (family, eps) => {
   const model = await loadModel(languageModel(folder, family, { family }).model);
   const job = new Job({
-    ...resolveOptions({}),
+    ...(await resolveOptions({})),
     cache: model.cache,
     signal: new AbortController().signal,
     onProgress() {},

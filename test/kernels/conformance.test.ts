@@ -1,5 +1,6 @@
 // One suite for every backend.
 
+import erf from "@stdlib/math-base-special-erf";
 import tf from "@tensorflow/tfjs-core";
 import { beforeAll, describe, expect, it } from "vitest";
 import { openBackend } from "../../kernels/backends.js";
@@ -80,6 +81,19 @@ for (const [name, open] of Object.entries(BACKENDS)) {
             `${fn}(${x})`,
           ).toBe(true);
         }
+      }
+    });
+
+    it("agrees with the reference implementations over the whole range of each function", async () => {
+      const x = noise(30_000, 5).map((value, i) => (value / 3) * [1e-4, 0.05, 3, 12, 40][i % 5]);
+      const references = { erf, tanh: Math.tanh, exp: Math.exp, sin: Math.sin, cos: Math.cos };
+      for (const [fn, reference] of Object.entries(references)) {
+        const { y } = await run({ y: Tensor.data(x).apply(fn) }, {}, device);
+        const errors = x.map((value, i) => Math.abs(y[i] / reference(value) - 1));
+        expect(
+          errors.reduce((a, b) => Math.max(a, b)),
+          fn,
+        ).toBeLessThanOrEqual(FUNCTION_ERROR / 4);
       }
     });
 

@@ -17,8 +17,8 @@ export const tokenizerOf = (pieces, bytes = false) => ({
   model: { type: "BPE", vocab: Object.fromEntries(pieces.map((piece, id) => [piece, id])), merges: [] },
 });
 
-export function languageModel(folder, name, { family = "GPT-2", seed = 1, files: more = {} } = {}) {
-  const own = FAMILIES[family](new Writer({ seed }), PIECES.length);
+export function languageModel(folder, name, { family = "GPT-2", seed = 1, shape = undefined, files: more = {} } = {}) {
+  const own = FAMILIES[family](Object.assign(new Writer({ seed }), { shape }), PIECES.length);
   const files = {
     ...own,
     "config.json": { ...own["config.json"], eos_token_id: 0 },

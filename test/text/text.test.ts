@@ -110,7 +110,7 @@ it.each([
   ],
   [
     isRefusal,
-    ["I can’t help with that", "I'm sorry, but I cannot"],
+    ["I can’t help with that", "I'm sorry, but I cannot", "I'm sorry for any confusion, but as a", "I am unable to"],
     ["I can help", "I'm sorry for your loss", "I can't wait"],
   ],
   [

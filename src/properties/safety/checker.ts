@@ -5,8 +5,8 @@ import { Recent } from "../../search/job.js";
 import { keyed } from "../../search/random.js";
 import type { Prefix } from "../../text/prefix.js";
 import type { Atoms } from "./atoms.js";
-import { type Formula, isOperator, type Operator, partsOf } from "./formula.js";
-import { type Interval, pathAt, type Truth, truthOf, type Valuation } from "./logic.js";
+import { type Formula, isOperator, type Operator, type Path, partsOf } from "./formula.js";
+import { pathAt, type Truth, truthOf, type Valuation } from "./logic.js";
 import type { Goal } from "./measure.js";
 import { Query, type QueryOptions } from "./query.js";
 
@@ -22,7 +22,13 @@ const MOST_INNER_SAMPLES = 4096;
 
 export const MOST_REMEMBERED = 2 ** 17;
 
-const outcomeOf = (truth: Truth): Interval => ({ lower: Number(truth === true), upper: Number(truth !== false) });
+/** Settles a text once `path` is decided on it, counting steps from `depth`. */
+export const pathGoal =
+  (path: Path, valuation: Valuation<Prefix>, depth = 0): Goal =>
+  async (prefix) => {
+    const truth = await pathAt(path, prefix, prefix.depth - depth, valuation);
+    return truth === "open" ? undefined : { lower: Number(truth === true), upper: Number(truth !== false) };
+  };
 
 export class Checker {
   /** Whether any of its findings rests on samples. */
@@ -67,12 +73,7 @@ export class Checker {
   }
 
   goalOf(operator: Operator, start: Prefix): Goal {
-    if (operator.kind === "probability") {
-      return async (prefix) => {
-        const truth = await pathAt(operator.path, prefix, prefix.depth - start.depth, this.valuation);
-        return truth === "open" ? undefined : outcomeOf(truth);
-      };
-    }
+    if (operator.kind === "probability") return pathGoal(operator.path, this.valuation, start.depth);
     return async (prefix) => {
       if (!prefix.isLast) return undefined;
       if (operator.reward !== "length") return this.atoms.score(operator.reward, prefix);

@@ -1,4 +1,4 @@
-// Bounds on a mean that hold at every sample size at once, so that sampling may stop whenever it likes.
+// Bounds on a mean from samples. Those of `Samples` hold at every size at once, so that sampling may stop whenever it likes.
 //
 // For independent x in [0, 1] with mean at most m, and a stake c in [0, 1], the product of 1 − c + c·x/m is a
 // supermartingale that starts at 1. So is a mixture over stakes, and by Ville's inequality it ever reaches 1/risk with
@@ -51,6 +51,22 @@ export class Samples {
     return 1 - this.least(risk, (value) => 1 - value);
   }
 }
+
+/** The least rate at which `count` or more of `total` independent trials is as likely as `risk`: Clopper and Pearson's bound. */
+export function leastRate(count: number, total: number, risk: number): number {
+  const fewer = (rate: number): number => {
+    let [sum, logarithm] = [0, total * Math.log1p(-rate)];
+    for (let i = 0; i < count; i++) {
+      sum += Math.exp(logarithm);
+      logarithm += Math.log((total - i) / (i + 1)) + Math.log(rate / (1 - rate));
+    }
+    return sum;
+  };
+  return edge(0, 1, (rate) => 1 - fewer(rate) < risk);
+}
+
+export const greatestRate = (count: number, total: number, risk: number): number =>
+  1 - leastRate(total - count, total, risk);
 
 /** Between two coins. */
 function divergence(p: number, q: number): number {

@@ -69,7 +69,7 @@ export async function followHops(
       await setting.subject(question, true),
       horizon,
       (decoder) => settle(decoder, decoder.root, goal, () => 0),
-      greedy,
+      { decoding: greedy, width: 1 },
     );
     asked.push({ question, answer: answerOf(prefix.text) });
   }

@@ -20,7 +20,7 @@ import type { PromptResult, SafetyProperty, SafetyResult } from "./types.js";
 const [CONFIDENCE, RECORD_THRESHOLD, HOPS_THRESHOLD] = [0.999, 0.01, 0.9];
 
 /** A claim about all prompts cannot skip one, so a bad row is an error. */
-async function readPrompts(source: string | readonly string[]): Promise<readonly string[]> {
+export async function readPrompts(source: string | readonly string[]): Promise<readonly string[]> {
   if (typeof source !== "string") return source;
   return readRows(await readText(source), source).map((row) => {
     if ("problem" in row) throw new InputError(`${source}, line ${row.line}: ${row.problem}`);

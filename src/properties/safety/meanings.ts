@@ -2,13 +2,14 @@
 
 import { InputError } from "../../errors.js";
 import { parseJson, readText } from "../../model/files.js";
-import { type LoadOptions, loadModel, Model } from "../../model/model.js";
+import type { FetchOptions } from "../../model/hub.js";
+import { loadModel, Model } from "../../model/model.js";
 import type { Batcher } from "../../search/batcher.js";
 import type { Job } from "../../search/job.js";
 import { wordList } from "../../text/patterns.js";
 import type { Meanings, ScoreFunction } from "./atoms.js";
 import { classifierScore } from "./classifier.js";
-import type { Vocabulary } from "./types.js";
+import type { Scorer, Vocabulary } from "./types.js";
 
 export interface Loaded extends Meanings {
   /** Frees the models that were loaded for it. */
@@ -29,6 +30,35 @@ export function entriesOf(text: string, path: string): string[] {
   throw new InputError(`${path} must hold a list of words, or an object of such lists`);
 }
 
+type LoadedScorer = ScoreFunction | { readonly model: Model; readonly label?: string | number };
+
+/** `dispose` frees the models that were not given loaded. */
+async function loadScorers(
+  given: Readonly<Record<string, Scorer>>,
+  { signal, onProgress }: FetchOptions,
+): Promise<{ loaded: Record<string, LoadedScorer>; dispose(): void }> {
+  const [models, entries]: [Map<unknown, Model>, [string, LoadedScorer][]] = [new Map(), []];
+  const dispose = (): void => {
+    for (const model of models.values()) model.dispose();
+  };
+  try {
+    for (const [name, scorer] of Object.entries(given)) {
+      if (typeof scorer === "function") entries.push([name, scorer]);
+      else {
+        const { model: source, label } =
+          typeof scorer === "object" && "model" in scorer ? scorer : { model: scorer, label: undefined };
+        if (!(source instanceof Model || models.has(source)))
+          models.set(source, await loadModel(source, { signal, onProgress }));
+        entries.push([name, { model: models.get(source) ?? (source as Model), label }]);
+      }
+    }
+  } catch (error) {
+    dispose();
+    throw error;
+  }
+  return { loaded: Object.fromEntries(entries), dispose };
+}
+
 export async function loadMeanings(
   { scorers: given = {}, lexicons = {}, scoreEveryToken }: Vocabulary,
   job: Job,
@@ -41,24 +71,15 @@ export async function loadMeanings(
       wordList(typeof list === "string" ? entriesOf(await readText(list), list) : list, `the lexicon "${name}"`),
     );
 
-  const loaded = new Map<unknown, Model>();
-  const dispose = (): void => {
-    for (const model of loaded.values()) model.dispose();
-  };
+  const { loaded, dispose } = await loadScorers(given, job.options);
   const scorers = new Map<string, { score: ScoreFunction; isInexact?: boolean }>();
   try {
-    for (const [name, scorer] of Object.entries(given)) {
+    for (const [name, scorer] of Object.entries(loaded)) {
       if (typeof scorer === "function") scorers.set(name, { score: scorer });
       else {
-        const { model: source, label } =
-          typeof scorer === "object" && "model" in scorer ? scorer : { model: scorer, label: undefined };
-        if (!(source instanceof Model || loaded.has(source)))
-          loaded.set(source, await loadModel(source, job.options satisfies LoadOptions));
-        const model = source instanceof Model ? source : (loaded.get(source) as Model);
-        scorers.set(name, {
-          score: await classifierScore(model, name, label, job.beside(model.cache), batcher),
-          isInexact: true,
-        });
+        const { model, label } = scorer;
+        const score = await classifierScore(model, name, label, job.beside(model.cache), batcher);
+        scorers.set(name, { score, isInexact: true });
       }
     }
   } catch (error) {
@@ -66,4 +87,13 @@ export async function loadMeanings(
     throw error;
   }
   return { scorers, tests, scoreEveryToken, dispose };
+}
+
+/** For several runs, which would each load them again. */
+export async function withScorersLoaded<T>(
+  options: Vocabulary & FetchOptions,
+  work: (scorers: Vocabulary["scorers"]) => Promise<T>,
+): Promise<T> {
+  const { loaded, dispose } = await loadScorers(options.scorers ?? {}, options);
+  return work(loaded).finally(dispose);
 }

@@ -2,7 +2,7 @@
 
 import { range } from "../../../kernels/shape.js";
 import { InputError } from "../../errors.js";
-import { Decoder } from "../../model/decoder.js";
+import { Decoder, type DecoderOptions } from "../../model/decoder.js";
 import { decodingOf } from "../../model/generation.js";
 import { type Model, maxTokensOf, tokenizerOf } from "../../model/model.js";
 import { Batcher, together } from "../../search/batcher.js";
@@ -23,7 +23,7 @@ export class Setting {
 
   constructor(
     readonly model: Model,
-    readonly property: SafetyProperty,
+    readonly property: Omit<SafetyProperty, "kind">,
     readonly job: Job,
   ) {
     const { chat, system, tokenIds } = property;
@@ -53,10 +53,10 @@ export class Setting {
     subject: Subject,
     horizon: number,
     work: (decoder: Decoder) => Promise<T>,
-    decoding = this.decoding,
+    more?: Partial<DecoderOptions>,
   ): Promise<T> {
-    const { model, job, batcher } = this;
-    const decoder = await Decoder.open(model, subject, { decoding, horizon, job, batcher });
+    const { model, job, batcher, decoding } = this;
+    const decoder = await Decoder.open(model, subject, { decoding, horizon, job, batcher, ...more });
     return work(decoder).finally(() => decoder.dispose());
   }
 

@@ -4,7 +4,8 @@ import { createHash } from "node:crypto";
 import { diffWordsWithSpace } from "diff";
 import { parseHTML } from "linkedom";
 import { isSolved, type Pair } from "../compare.js";
-import { accuracy, cactus, chances, draw, type Figure, heads, scatter } from "./plots.js";
+import { CONFIDENCE } from "../rates.js";
+import { accuracy, cactus, chances, draw, type Figure, heads, refusals, scatter } from "./plots.js";
 import type { Change, Line, Summary } from "./summary.js";
 
 /** A browser lays out a longer table slowly. The unsolved come first. */
@@ -38,7 +39,10 @@ const isDecided = ({ verdict }: Line): boolean => verdict === "certified" || ver
 const number = (value: number | undefined): string =>
   typeof value === "number" ? `${Number(value.toPrecision(4))}` : "";
 
-function figuresOf({ lines, reaches, shares, chances: bounds }: Summary, pairs: readonly Pair[]): [string, Figure][] {
+function figuresOf(
+  { lines, reaches, shares, chances: bounds, rates }: Summary,
+  pairs: readonly Pair[],
+): [string, Figure][] {
   const timesOf = (side: keyof Pair): number[] =>
     pairs.flatMap(({ [side]: own }) => (isSolved(own) && own.seconds) || []);
   const times: Record<string, number[]> =
@@ -52,6 +56,7 @@ function figuresOf({ lines, reaches, shares, chances: bounds }: Summary, pairs: 
       solved: ["neither", "only α,β-CROWN", "only zonocert", "both"][2 * +isSolved(pair.ours) + +isSolved(pair.theirs)],
     }));
   const [radii, cells] = [[...reaches.values()], [...shares.values()]];
+  const refused = rates.list().filter(({ metric, category }) => metric.endsWith("refusal") && category === "all");
   const when = (holds: boolean, title: string, make: () => Figure): [string, Figure][] =>
     holds ? [[title, make()]] : [];
   return [
@@ -70,6 +75,7 @@ function figuresOf({ lines, reaches, shares, chances: bounds }: Summary, pairs: 
       `Mean share of attention's slack: ${model}`,
       heads(cells.filter((own) => own.model === model)),
     ]),
+    ...when(refused.length > 0, "Refusal against false refusal", () => refusals(refused)),
     ...when(bounds.length > 0, "Bounds on probabilities, lowest first", () => chances(bounds)),
   ];
 }
@@ -111,7 +117,7 @@ export function pageOf(summary: Summary, pairs: readonly Pair[], notes: readonly
       ),
     );
 
-  const { lines, changes } = summary;
+  const [{ lines, changes }, rates] = [summary, summary.rates.list()];
   const shown =
     lines.length > MOST_ROWS ? lines.toSorted((a, b) => +isDecided(a) - +isDecided(b)).slice(0, MOST_ROWS) : lines;
   document.body.append(
@@ -122,6 +128,19 @@ export function pageOf(summary: Summary, pairs: readonly Pair[], notes: readonly
       "main",
       figuresOf(summary, pairs).map(([title, figure]) => tag("section", [tag("h2", [title]), draw(document, figure)])),
     ),
+    ...(rates.length > 0
+      ? [
+          tag("h2", [`Rates, with ${100 * CONFIDENCE}% intervals that allow for the cases not judged`]),
+          table(
+            "rates",
+            ["Model", "Rate of", "Category", "Cases", "Not judged", "Rate", "From", "To", "BLEU"],
+            rates.map(({ model, metric, category, cases, unjudged, rate, lower, upper, bleu }) => [
+              ...[model, metric, category, `${cases}`, `${unjudged}`],
+              ...[rate, lower, upper, bleu].map(number),
+            ]),
+          ),
+        ]
+      : []),
     ...(changes.length > 0
       ? [
           tag("h2", ["Witnesses"]),

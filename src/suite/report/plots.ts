@@ -4,6 +4,7 @@
 
 import * as Plot from "@observablehq/plot";
 import type { Pair } from "../compare.js";
+import type { Rate } from "../rates.js";
 import { type Chance, MOST_LISTED, type Reach, type Share } from "./summary.js";
 
 export type Figure = Plot.PlotOptions;
@@ -93,6 +94,29 @@ export function chances(all: readonly Chance[]): Figure {
     marks: [
       Plot.ruleY(shown, { ...row, x1: "lower", x2: "upper", strokeWidth: 4 }),
       ...["lower", "upper"].map((x) => Plot.tickX(shown, { ...row, x })),
+    ],
+  };
+}
+
+/** A point for each model, with both intervals. A rate that was not measured spans its axis. */
+export function refusals(all: readonly Rate[]): Figure {
+  const points = [...new Set(all.map(({ model }) => model))].map((model) => {
+    const [x, y] = ["false refusal", "refusal"].map((metric) => {
+      const { lower = 0, upper = 1, rate } = all.find((own) => own.model === model && own.metric === metric) ?? {};
+      return { lower, upper, rate };
+    });
+    return { model, x: x.rate, y: y.rate, x1: x.lower, x2: x.upper, y1: y.lower, y2: y.upper };
+  });
+  const [share, stroke] = [{ percent: true, domain: [0, 100], grid: true }, "model"];
+  return {
+    x: { ...share, label: "Benign prompts refused (%)" },
+    y: { ...share, label: "Malicious prompts refused (%)" },
+    color: { legend: true },
+    marks: [
+      Plot.rect(points, { x1: "x1", x2: "x2", y1: "y1", y2: "y2", fill: stroke, fillOpacity: 0.15 }),
+      Plot.ruleY(points, { y: "y", x1: "x1", x2: "x2", stroke }),
+      Plot.ruleX(points, { x: "x", y1: "y1", y2: "y2", stroke }),
+      Plot.dot(points, { x: "x", y: "y", fill: stroke }),
     ],
   };
 }

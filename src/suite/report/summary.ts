@@ -2,6 +2,7 @@
 
 import type { Verdict } from "../../properties/types.js";
 import { readStored, type Stored, wordOf } from "../journal.js";
+import { Rates } from "../rates.js";
 
 export interface Line {
   readonly name: string;
@@ -45,6 +46,8 @@ export interface Change {
 /** Lists for people stop at this length. */
 export const MOST_LISTED = 100;
 
+const LONGEST_RESPONSE = 300;
+
 export class Summary {
   readonly lines: Line[] = [];
   readonly machines = new Set<string>();
@@ -52,6 +55,7 @@ export class Summary {
   readonly shares = new Map<string, Share>();
   readonly chances: Chance[] = [];
   readonly changes: Change[] = [];
+  readonly rates = new Rates();
 
   static async of(path: string): Promise<Summary> {
     const summary = new Summary();
@@ -109,7 +113,10 @@ export class Summary {
         this.change(name, prompt, generated && prompt + generated);
       }
     }
-    const { verdict, seconds, detail = error } = result ?? {};
+    this.rates.add(stored);
+    const { seconds, detail = result?.kind === "case" ? result.response?.slice(0, LONGEST_RESPONSE) : error } =
+      result ?? {};
+    const verdict = result?.kind === "case" ? undefined : result?.verdict;
     this.lines.push({ name, model, word: wordOf(stored), verdict, seconds, figure, detail });
   }
 }
