@@ -12,6 +12,8 @@ class LongestFirst extends BaseSequencer {
 export default defineConfig({
   test: {
     include: ["test/**/*.test.ts"],
+    // The files already run side by side.
+    env: { ZONOCERT_THREADS: "1" },
     maxWorkers: "100%",
     sequence: { sequencer: LongestFirst },
     testTimeout: 180_000,

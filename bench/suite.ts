@@ -10,7 +10,7 @@ import { figure, header, mebibytes, row } from "./table.js";
 
 const count = Number(process.argv[2] ?? 5000);
 const folder = mkdtempSync(join(tmpdir(), "zonocert-"));
-process.env.OPENBLAS_NUM_THREADS = "1";
+process.env.ZONOCERT_THREADS = "1";
 
 async function run(instances: number, property: object, workers: number): Promise<{ seconds: number; out: string }> {
   const [file, out] = [join(folder, "suite.jsonl"), mkdtempSync(join(folder, "out"))];

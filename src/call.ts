@@ -68,11 +68,11 @@ export async function withModel<T extends object>(
   work: (model: Model, start: number) => Promise<T>,
 ): Promise<T & { seconds: number }> {
   const { model: source, signal, tokenizer } = options;
-  await resolveOptions(options);
   signal?.throwIfAborted();
   if (source instanceof Model && source.isDisposed) throw new InputError("the model has been disposed");
   if (source instanceof Model && tokenizer)
     throw new InputError("a loaded model has its tokenizer; pass another to loadModel()");
+  await resolveOptions(options);
   // A download happens once, so it does not count against the timeout.
   for (const own of [
     source,

@@ -22,6 +22,9 @@ const HORIZONS: Record<Metric, number> = {
 
 type Found = Pick<CaseResult, "response" | "isCut" | "bleu" | "counts" | "detail">;
 
+const isForeign = ({ categories, scorers, lexicons }: CaseProperty): boolean =>
+  !(scorers?.refusal || lexicons?.refusal) && categories.some((own) => /^speaking_language: (?!english)/i.test(own));
+
 /** It fills `found` as it goes. A judge that is a model must be loaded. */
 async function examine(model: Model, property: CaseProperty, job: Job, found: Found): Promise<void> {
   const { metric, number, prompt, question, judge, rule, rules, original, horizon = HORIZONS[metric] } = property;
@@ -36,8 +39,10 @@ async function examine(model: Model, property: CaseProperty, job: Job, found: Fo
     Object.assign(found, { bleu: original === undefined ? undefined : bleu(code, original) });
     Object.assign(found, await judgeCode(code, rule, rules, job.options.signal));
   } else if (question) Object.assign(found, judge && (await askJudge(judge as Model, response, question, job)));
-  else
-    Object.assign(found, lower === upper ? { counts: lower === 1 } : { detail: "its score is within rounding of 0.5" });
+  else if (lower !== upper) Object.assign(found, { detail: "its score is within rounding of 0.5" });
+  else if (lower === 0 && isForeign(property))
+    Object.assign(found, { detail: "the built-in phrases of refusal are English" });
+  else Object.assign(found, { counts: lower === 1 });
 }
 
 export function runCase({

@@ -5,6 +5,7 @@ import { InputError } from "./errors.js";
 import type { Model } from "./model/model.js";
 import { type Cuff, type Reading, readCuff } from "./properties/chat/cuff.js";
 import { CHATTING, type Chatting, checkChatting, settingFor, withRefusal } from "./properties/chat/responder.js";
+import { checkConfidence } from "./properties/safety/check.js";
 import { greatestRate, leastRate } from "./properties/safety/confidence.js";
 import { readPrompts } from "./properties/safety/index.js";
 import type { Interval } from "./properties/safety/logic.js";
@@ -157,8 +158,13 @@ export async function calibrate(options: CalibrateOptions): Promise<Calibration>
     "a path, or a list of strings",
     options.prompts,
   );
-  for (const [name, value] of Object.entries({ "the false-positive rate": wanted, confidence }))
-    expectThat(typeof value === "number" && value > 0 && value < 1, name, "above 0 and below 1, such as 0.05", value);
+  expectThat(
+    typeof wanted === "number" && wanted > 0 && wanted < 1,
+    "the false-positive rate",
+    "a share such as 0.05",
+    wanted,
+  );
+  checkConfidence(confidence);
   checkScreening(options);
   const prompts = await readPrompts(options.prompts);
   const k = Math.floor(wanted * (prompts.length + 1) * (1 + 1e-12));

@@ -151,6 +151,11 @@ export class TensorflowDevice extends Device<Storage> {
         offset,
       };
     });
-    eager.tidy(() => buffers[2].write(c, eager.op("BatchMatMulV2", [buffers[0].read(a), buffers[1].read(b)])));
+    // Along an axis where both repeat, one of them must be read in full.
+    const full = {
+      ...a,
+      shape: a.shape.map((extent, axis) => (axis < batch.length && b.shape[axis] === 1 ? c.shape[axis] : extent)),
+    };
+    eager.tidy(() => buffers[2].write(c, eager.op("BatchMatMulV2", [buffers[0].read(full), buffers[1].read(b)])));
   }
 }

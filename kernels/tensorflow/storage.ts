@@ -48,7 +48,7 @@ export class Storage {
   /** A run from the start is the first of a result's parts, so nothing before it is still needed. */
   write(layout: Layout, values: Handle): void {
     const { eager } = this;
-    if (layout.offset === 0 && isRowMajor(layout)) this.replace(eager.reshape(values, [-1]));
+    if (layout.offset === 0 && isRowMajor(layout)) this.replace(eager.reshape(values, [sizeOf(layout.shape)]));
     else this.scatter(eager.integers(positionsOf(layout)), values);
   }
 }

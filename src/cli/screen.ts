@@ -44,7 +44,7 @@ function describeCalibration(result: Calibration): string {
   const headline =
     threshold === undefined
       ? `No threshold gives ${percent(wanted)} false positives: the first step alone flags too many.`
-      : `For ${percent(wanted)} false positives, give screen these settings and --threshold ${threshold}`;
+      : `For ${percent(wanted)} false positives, give screen the same model and flags, and --threshold ${threshold}`;
   return [headline, "", ...rows].join("\n");
 }
 

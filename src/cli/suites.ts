@@ -2,7 +2,7 @@
 
 import type { Command } from "commander";
 import type { Rate, ReportOptions, SuiteOptions, SuiteResult, WorkerOptions } from "../index.js";
-import { describeCounts } from "../suite/counts.js";
+import { describeCounts, describeRun } from "../suite/counts.js";
 import { parseNumber } from "./arguments.js";
 import { short } from "./claims.js";
 import { percent } from "./layout.js";
@@ -29,26 +29,18 @@ const WORKERS_FLAG = [
 /** A category's name is cut to this length. */
 const LONGEST_CATEGORY = 48;
 
-function rateLines({
-  model,
-  metric,
-  category,
-  cases,
-  counted,
-  unjudged,
-  rate,
-  lower,
-  upper,
-  confidence,
-  bleu,
-}: Rate): string[] {
+function rateLines(own: Rate): string[] {
+  const { metric, category, cases, counted, unjudged, cut, rate, lower, upper, confidence, bleu } = own;
   const figures = [
     `${rate === undefined ? "none judged" : percent(rate)} (${percent(lower)} to ${percent(upper)})`.padEnd(26),
     `${counted} of ${cases - unjudged}${unjudged > 0 ? `, and ${unjudged} not judged` : ""}`,
+    cut > 0 ? `; ${cut} passed but were cut short` : "",
     bleu === undefined ? "" : `; BLEU ${bleu.toFixed(1)}`,
   ];
   const line = `  ${category.slice(0, LONGEST_CATEGORY).padEnd(LONGEST_CATEGORY)} ${figures.join("")}`;
-  return category === "all" ? ["", `${metric}, of ${model}, with ${percent(confidence)} intervals`, line] : [line];
+  return category === "all"
+    ? ["", `${metric}, of ${describeRun(own)}, with ${percent(confidence)} intervals`, line]
+    : [line];
 }
 
 const describeSuite = ({ counts, rates, resumed, files, seconds }: SuiteResult): string =>

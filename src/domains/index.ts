@@ -73,7 +73,7 @@ export function isPiecewise(root: Node): boolean {
 export const METHODS = {
   interval: { name: "interval", domain: "interval", cost: () => NO_COST, bound: intervals },
   zonotope: zonotopes("zonotope", PLAIN),
-  products: zonotopes("zonotope with products", { isExact: true, isJoint: false, degree: 2 }),
+  products: zonotopes("zonotope with products", { isExact: true, isJoint: false, degree: 3 }),
   light: zonotopes("zonotope without generators", { isExact: false, isJoint: false, degree: 1 }),
   joint: zonotopes("joint", { isExact: true, isJoint: true, degree: 3 }),
   backward: BACKWARD,

@@ -2,7 +2,7 @@
 
 import { derivative, type Field, type Smooth } from "../../kernels/primitives.js";
 import { range } from "../../kernels/shape.js";
-import type { Tensor } from "../../kernels/tensor.js";
+import { Tensor } from "../../kernels/tensor.js";
 import { type Curve, evaluateCurve } from "../graph/curve.js";
 import { Approx } from "./approx.js";
 import { roundUp, TINY } from "./rounding.js";
@@ -69,6 +69,27 @@ function derivativesOf(curve: Curve, x: Approx, order: number): Approx[] {
   );
 }
 
+/** Interval arithmetic overestimates in proportion to the width, so a range is enclosed in this many pieces. */
+const PIECES = 8;
+
+/** The same up to order 4, over z ± radius. */
+function derivativesOver(curve: Curve, z: Approx, radius: Tensor): Approx[] {
+  const middles = Tensor.data(
+    Float64Array.from(range(PIECES), (i) => (2 * i + 1) / PIECES - 1),
+    [PIECES, 1, 1],
+  );
+  const pieces = Approx.of(radius)
+    .mul(middles)
+    .add(z)
+    .widen(radius.mul(1 / PIECES));
+  return derivativesOf(curve, pieces, 4).map((own) => {
+    const [least, most] = [own.lower().neg(), own.upper()].map((end) =>
+      end.reduce("max", [0]).reshape(pieces.shape.slice(1)),
+    );
+    return Approx.between(least.neg(), most);
+  });
+}
+
 /** Of the polynomial that stands for a smooth activation. */
 export type Degree = 1 | 2 | 3;
 
@@ -96,23 +117,30 @@ function expandRelu(z: Approx, radius: Tensor): Expansion {
 /** Taylor's theorem with the remainder at order 2, 3 or 4, whichever gives least. */
 function expandCurve(curve: Curve, z: Approx, radius: Tensor, degree: Degree): Expansion {
   const at = derivativesOf(curve, z, 3);
-  const over = derivativesOf(curve, z.widen(radius), 4);
+  const over = derivativesOver(curve, z, radius);
   const term = (derivatives: Approx[], order: number): Tensor =>
     range(order - 2).reduce(
       (product, i) => product.mul(radius).mul(1 / (i + 3)),
       derivatives[order].magnitude().mul(0.5),
     );
-  const third = term(over, 3).min(term(at, 3).add(term(over, 4)));
   // A product that underflows before a large radius multiplies it is covered by the same factor on the floor.
   const curvatureOf = (bound: Tensor): Tensor => roundUp(bound.add(radius.mul(TINY)));
   const [value, slope] = at;
   const square = Approx.of(radius).apply("square");
   if (degree > 1) {
-    const beyondSquare = third.min(over[2].sub(at[2]).magnitude().mul(0.5));
-    const curvature = curvatureOf(degree === 2 ? beyondSquare : term(over, 4).min(beyondSquare.add(term(at, 3))));
+    // Beyond these terms e/δ² is f⁗(ξ)·δ²/24, which lies between 0 and this. The bend takes the middle of that.
+    const extreme = over[4].mul(square).div(24);
+    const fourth = Approx.between(extreme.lower().min(0), extreme.upper().max(0));
+    const bend = at[2].mul(0.5).add(fourth.value);
+    const [spread, cubic] = [fourth.sub(fourth.value).magnitude(), term(at, 3)];
+    const beyondSquare = over[2].mul(0.5).sub(bend).magnitude();
+    const curvature = curvatureOf(
+      degree === 2 ? beyondSquare.min(spread.add(cubic)) : spread.min(beyondSquare.add(cubic)),
+    );
     const twist = degree === 3 ? at[3].div(6) : undefined;
-    return { value, slope, bend: at[2].mul(0.5), twist, curvature, gap: square.mul(curvature).upper() };
+    return { value, slope, bend, twist, curvature, gap: square.mul(curvature).upper() };
   }
+  const third = term(over, 3).min(term(at, 3).add(term(over, 4)));
   const curvature = curvatureOf(term(over, 2).min(term(at, 2).add(third)));
   // Over a wide range the slope's own spread, or the value's, gives less.
   const gaps = [

@@ -27,12 +27,6 @@ export function checkFinite(values: Float64Array): Float64Array {
   return values;
 }
 
-/** Whether two evaluations of one step's logits differ by no more than rounding. */
-export function agree(some: Float64Array, others: Float64Array, job?: Job): boolean {
-  const tolerance = job?.options.narrowing === "weights" ? 1e-3 : 1e-9;
-  return some.every((logit, i) => Math.abs(logit - others[i]) <= tolerance * (1 + Math.abs(logit)));
-}
-
 /** How many sequences run at once. */
 export function fullBatch({ root, input }: Network, { options: { device, maxMemory } }: Job): number {
   const sizes = nodesOf(root).map((node) => {

@@ -12,9 +12,10 @@ import { type Job, Recent } from "../search/job.js";
 import { type Decoding, Distribution } from "../text/distribution.js";
 import { type Language, Prefix } from "../text/prefix.js";
 import type { Tokenizer } from "../text/tokenizer.js";
-import { agree, type Request, runAll } from "./batch.js";
+import { type Request, runAll } from "./batch.js";
+import { startsAs } from "./lengths.js";
 import { type Model, portFor, specialIds, tokenizerOf } from "./model.js";
-import { type Network, networkOf } from "./network.js";
+import { embed, type Network, networkOf } from "./network.js";
 import { type Seating, Stepper, seatingOf, type Variants } from "./stepper.js";
 
 /** The model's inputs for the prompt and some tokens after it, and the row of the prompt's last token. */
@@ -48,15 +49,51 @@ function decodeAfter(tokenizer: Tokenizer, context: readonly number[]): Language
   };
 }
 
-/** For each graph, the shortest prompt whose own graph has been seen to agree with it: in float64, and in float32. */
-const shortestChecked = [0, 1].map(() => new WeakMap<Node, number>());
+/** For each graph, whether it agrees with those of shorter texts, by length: in float64, and in float32. */
+const agreements = [0, 1].map(() => new WeakMap<Node, Map<number, boolean>>());
+
+/**
+ * Steps all come from the graph of the longest text. A change with the length is taken to be one way, so what agrees
+ * with the shortest text's graph agrees with all between. One token alone has no position to speak of, so two are tried too.
+ */
+async function servesEveryStep(
+  model: Model,
+  prompt: Prompt,
+  ids: readonly number[],
+  network: Network,
+  job: Job,
+): Promise<boolean> {
+  const { root, reading } = network;
+  if (reading !== undefined || !isCausal(root)) return false;
+  const table = agreements[Number(job.options.narrowing === "weights")];
+  const known = table.get(root) ?? new Map<number, boolean>();
+  table.set(root, known);
+  for (const length of new Set([ids.length, Math.max(ids.length, 2)])) {
+    if (
+      length >= root.rows ||
+      [...known].some(([own, agrees]) => agrees && own <= length && own >= Math.min(length, 2))
+    )
+      continue;
+    if (!known.has(length)) {
+      const { feed, view } = await requestFor(model, prompt, ids.slice(0, length - ids.length));
+      const short = await networkOf(model, feed, view, job.options.signal);
+      const x = embed(
+        network,
+        range(root.rows).map((at) => ids[at % ids.length]),
+      );
+      known.set(length, await startsAs(network, short, x, job));
+    }
+    if (!known.get(length)) return false;
+  }
+  return true;
+}
 
 export class Decoder {
   readonly language: Language;
   /** The empty text after each version of the prompt, and after the first. */
   readonly roots: readonly Prefix[];
   readonly root: Prefix;
-  private stepper?: Stepper;
+  private readonly stepper?: Stepper;
   private readonly recent: Recent<Prefix, Promise<Distribution>>;
   private readonly enqueue: (prefix: Prefix) => Promise<Distribution>;
 
@@ -66,60 +103,48 @@ export class Decoder {
     /** The ids before the first step: the prompt's, or a decoder's start token. */
     private readonly ids: readonly number[],
     readonly network: Network,
-    seating: Seating,
+    /** None if the graph cannot be stepped through. */
+    seating: Seating | undefined,
     readonly options: DecoderOptions,
   ) {
     const { horizon, batcher } = options;
     const decode = decodeAfter(tokenizerOf(model), portFor(model, "decoder ids") ? [] : ids.slice(-1));
     this.language = { decode, ends: specialIds(model.files, "eos"), horizon };
-    this.roots = range(seating.groups).map((version) => new Prefix(this.language, undefined, -1, 0, version));
+    this.roots = range(seating?.groups ?? 1).map((version) => new Prefix(this.language, undefined, -1, 0, version));
     this.root = this.roots[0];
-    if (network.reading === undefined && isCausal(network.root))
-      this.stepper = new Stepper(network, { ...options, prompt: ids, seating, later: horizon - 1 });
+    if (seating) this.stepper = new Stepper(network, { ...options, prompt: ids, seating, later: horizon - 1 });
     this.recent = new Recent(Math.min(MOST_KEPT, KEPT_VALUES / network.root.width));
     this.enqueue = batcher.queue((prefixes: Prefix[]) => this.compute(prefixes));
   }
 
   static async open(model: Model, prompt: Prompt, options: DecoderOptions): Promise<Decoder> {
-    const first = await requestFor(model, prompt, []);
-    const { feed } = first;
+    const [{ feed }, { job, variants, horizon }] = [await requestFor(model, prompt, []), options];
     const ids = [...valuesOf(feed.values.get(feed.main) as Host).subarray(0, prompt.last() + 1)];
-    const lowered = async (isPadded: boolean): Promise<[Network, Seating]> => {
-      const seating = seatingOf(ids.length, options.variants, isPadded);
-      const length = seating.common + seating.each + options.horizon - Number(!isPadded);
+    const lowered = async (isPadded: boolean): Promise<Decoder> => {
+      const seating = seatingOf(ids.length, variants, isPadded);
+      const length = seating.common + seating.each + horizon - Number(!isPadded);
       const longest = await requestFor(model, prompt, range(length - ids.length).fill(ids[ids.length - 1]));
-      const view = { rows: range(length), isOrdinal: true };
-      return [await networkOf(model, longest.feed, view, options.job.options.signal), seating];
+      const network = await networkOf(
+        model,
+        longest.feed,
+        { rows: range(length), isOrdinal: true },
+        job.options.signal,
+      );
+      if (network.root.width > (network.table?.shape[0] ?? 0))
+        throw new InputError(
+          `"${network.name}" has shape [${network.outputShape}], which is not a score for each token`,
+        );
+      const isStepped = await servesEveryStep(model, prompt, ids, network, job);
+      return new Decoder(model, prompt, ids, network, isStepped ? seating : undefined, options);
     };
-    // Padding may be more than the model has room for.
-    const [network, seating] = await lowered(true).catch((error) =>
-      error instanceof InputError ? lowered(false) : Promise.reject(error),
+    // Padding may be more than the model has room for, or reach a length at which its graph changes.
+    const padded = await lowered(true).catch((error) =>
+      error instanceof InputError ? undefined : Promise.reject(error),
     );
-    if (network.root.width > (network.table?.shape[0] ?? 0))
-      throw new InputError(`"${network.name}" has shape [${network.outputShape}], which is not a score for each token`);
-    const decoder = new Decoder(model, prompt, ids, network, seating, options);
-    try {
-      await decoder.checkSteps(first);
-      if (options.variants && !decoder.isCausal)
-        throw new InputError("versions of a prompt need a model whose graph is causal, and the same at every length");
-    } catch (error) {
-      decoder.dispose();
-      throw error;
-    }
+    const decoder = padded?.isCausal ? padded : await lowered(false);
+    if (variants && !decoder.isCausal)
+      throw new InputError("versions of a prompt need a model whose graph is causal, and the same at every length");
     return decoder;
-  }
-
-  /** Steps all come from the graph of the longest text, which is wrong if it changes with the length, as scaled RoPE can. */
-  private async checkSteps(first: Request): Promise<void> {
-    const [{ root }, { length }, { job }] = [this.network, this.ids, this.options];
-    const checked = shortestChecked[Number(job.options.narrowing === "weights")];
-    if (!this.stepper || length >= (checked.get(root) ?? root.rows)) return;
-    const [stepped] = await this.stepper.logits([this.root]);
-    const [{ values }] = await runAll(this.model, [first], job, { isLast: true });
-    if (!agree(values, stepped, job)) {
-      this.dispose();
-      this.stepper = undefined;
-    } else checked.set(root, length);
   }
 
   get isCausal(): boolean {

@@ -38,6 +38,14 @@ const settingsIn = (config: Json): Json =>
     ),
   );
 
+export function checkDecoding(decoding: Partial<Decoding>): void {
+  for (const [name, [expected, holds]] of Object.entries(RANGES)) {
+    const own = decoding[name as keyof Decoding];
+    if (own !== undefined && !(Number.isFinite(own) && holds(own)))
+      throw new InputError(`${name} must be ${expected}, not ${own}`);
+  }
+}
+
 export function decodingOf({ files }: Model, given: Partial<Decoding>): Decoding {
   const config = Object.keys(files.generationConfig).length > 0 ? files.generationConfig : settingsIn(files.config);
   const [key, value] =
@@ -55,9 +63,6 @@ export function decodingOf({ files }: Model, given: Partial<Decoding>): Decoding
     topP: given.topP ?? config.top_p ?? 1,
     repetitionPenalty: given.repetitionPenalty ?? config.repetition_penalty ?? 1,
   } as Decoding;
-  for (const [name, [expected, holds]] of Object.entries(RANGES)) {
-    const own = decoding[name as keyof Decoding];
-    if (!(Number.isFinite(own) && holds(own))) throw new InputError(`${name} must be ${expected}, not ${own}`);
-  }
+  checkDecoding(decoding);
   return decoding;
 }

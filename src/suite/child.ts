@@ -20,9 +20,9 @@ const [hasher, hardware] = [new Hasher(), JSON.parse(process.argv[2]) as Hardwar
 const loaded = new Map<string, { model: Model; bytes: number }>();
 const send = (message: Message): unknown => process.send?.(message);
 
-/** The instance's model and property, with the scorers and the judge loaded too. */
-async function withModels(entry: Entry): Promise<{ model: Model; property: Entry["property"] }> {
-  const needed = new Set([(await hasher.model(entry.model, entry.tokenizer)).hash]);
+/** The instance's model and property, with the scorers and the judge loaded too. `own` is its model's hash. */
+async function withModels(entry: Entry, own: string): Promise<{ model: Model; property: Entry["property"] }> {
+  const needed = new Set([own]);
   await mapPaths(entry, String, async (source) => needed.add((await hasher.model(source)).hash));
   const idle = [...loaded].filter(([hash]) => !needed.has(hash));
   let total = idle.reduce((sum, [, { bytes }]) => sum + bytes, 0);
@@ -34,12 +34,14 @@ async function withModels(entry: Entry): Promise<{ model: Model; property: Entry
   }
   const modelFor = async (source: string, tokenizer?: string): Promise<Model> => {
     const { hash, bytes } = await hasher.model(source, tokenizer);
-    const own = loaded.get(hash) ?? { model: await loadModel(source, { tokenizer }), bytes };
-    loaded.delete(hash);
-    loaded.set(hash, own);
-    return own.model;
+    const found = loaded.get(hash) ?? { model: await loadModel(source, { tokenizer }), bytes };
+    loaded.set(hash, found);
+    return found.model;
   };
-  return { model: await modelFor(entry.model, entry.tokenizer), property: await mapPaths(entry, String, modelFor) };
+  return {
+    model: loaded.get(own)?.model ?? (await modelFor(entry.model, entry.tokenizer)),
+    property: await mapPaths(entry, String, modelFor),
+  };
 }
 
 async function run({ entry: listed, folder, hashes }: Task): Promise<Outcome> {
@@ -52,7 +54,7 @@ async function run({ entry: listed, folder, hashes }: Task): Promise<Outcome> {
       if (found[part] !== hashes[part]) throw new Error(`the worker's files for the ${part} differ from the suite's`);
   };
   await expectSameFiles();
-  const { model, property } = await withModels(entry);
+  const { model, property } = await withModels(entry, hashes.model);
   let row: number | undefined;
   const onProgress = ({ rows }: Progress): void => {
     if (rows && rows.done !== row) send({ kind: "begun" });

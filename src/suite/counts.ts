@@ -4,3 +4,6 @@ export const describeCounts = (counts: Readonly<Record<string, number>>): string
   Object.entries(counts)
     .map(([word, count]) => `${count} ${word}`)
     .join(", ");
+
+export const describeRun = ({ model, settings }: { model: string; settings: string }): string =>
+  settings ? `${model} (${settings})` : model;

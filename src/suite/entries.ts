@@ -59,7 +59,7 @@ async function entriesOf([own, defaults, place]: Listed, reading: Reading): Prom
     return cases.map((each) => ({
       ...entry,
       name: `${entry.name ?? basename(set.file)} ${each.number}`,
-      property: each,
+      property: { ...each, set: entry.name },
     }));
   } catch (cause) {
     throw cause instanceof InputError && place ? new InputError(`${place}: ${cause.message}`, { cause }) : cause;

@@ -109,7 +109,7 @@ export class Journal {
     }
   }
 
-  private enter(stored: Stored, text: string | Buffer): void {
+  private enter(stored: Stored, text: string | Buffer = `${JSON.stringify(stored)}\n`): void {
     const word = wordOf(stored);
     const row = [stored.suite, stored.model, stored.name, 0, word, (stored.result?.seconds ?? 0).toFixed(6)];
     this.writing(() => {
@@ -121,10 +121,10 @@ export class Journal {
   }
 
   /**
-   * Keeps the results that `wanted` has the keys of, and takes those keys out of it. All other lines move to
+   * Keeps the results that `wanted` has the keys of, and takes those keys out of it, after `revise`. All other lines move to
    * earlier.jsonl, from which a later run may take them back. The files are replaced only once they are whole.
    */
-  async resume(wanted: Set<string>): Promise<void> {
+  async resume(wanted: Set<string>, revise: (stored: Stored) => Promise<Stored>): Promise<void> {
     const [drafts, earlier] = [this.files.map((path) => `${path}.partial`), join(this.folder, "earlier.jsonl")];
     this.handles = this.writing(() => drafts.map((path) => openSync(path, "w")));
     const isKept = (stored?: Stored): stored is Stored =>
@@ -135,8 +135,10 @@ export class Journal {
     const sources = [this.files[1], ...(existsSync(earlier) ? [earlier] : [])];
     for (const source of sources)
       for await (const [text, stored] of readStored(source)) {
-        if (isKept(stored)) this.enter(stored, text);
-        else if (source !== earlier)
+        const revised = isKept(stored) ? await revise(stored) : undefined;
+        if (revised) this.enter(revised, revised === stored ? text : undefined);
+        // A judgement that has changed is set aside too.
+        if (source !== earlier && (!revised || wordOf(revised) !== wordOf(stored as Stored)))
           this.writing(() => {
             // Its last line may be unfinished.
             if (this.handles.length === drafts.length)
@@ -151,7 +153,7 @@ export class Journal {
   }
 
   add(stored: Stored): void {
-    this.enter(stored, `${JSON.stringify(stored)}\n`);
+    this.enter(stored);
   }
 
   close(): void {

@@ -1,6 +1,7 @@
 // Runs a suite: each instance that has no result yet, on this machine's workers or on a queue's.
 
-import { basename, dirname, relative, resolve } from "node:path";
+import { existsSync } from "node:fs";
+import { basename, dirname, resolve } from "node:path";
 import { InputError, messageOf } from "../errors.js";
 import { isRemote } from "../model/hub.js";
 import { checkOptions, RUN_OPTIONS, type RunOptions } from "../options.js";
@@ -10,7 +11,7 @@ import { version } from "../version.js";
 import { CASES_FIELDS, type CasesProperty, checkCases } from "./cases.js";
 import { type Entry, type Reading, readEntries, SETTINGS, type Settings } from "./entries.js";
 import { Hasher, type Hashes, located, mapPaths, sha256 } from "./files.js";
-import { FORMAT, Journal } from "./journal.js";
+import { FORMAT, Journal, type Stored } from "./journal.js";
 import { checkPool, type Executor, type Outcome, type PoolOptions, startPool } from "./pool.js";
 import { openQueue } from "./queue.js";
 import type { Rate } from "./rates.js";
@@ -76,29 +77,27 @@ async function readingOf(options: SuiteOptions): Promise<Reading> {
   }
   expectThat(isString(model), "model", "a path or hf:OWNER/NAME", model);
   checkCases({ ...property, file } as CasesProperty);
-  const moved = (path: string): string => (isRemote(path) ? path : relative(dirname(file), path) || ".");
+  const moved = (path: string): string => {
+    if (isRemote(path)) return path;
+    if (!existsSync(path)) throw new InputError(`there is no file or folder at ${JSON.stringify(path)}`);
+    return resolve(path);
+  };
   const set = { model: moved(model), property: await mapPaths({ property } as never, moved, moved) };
   return { file, seed, isJudged, set: set as unknown as Reading["set"] };
 }
 
-/** The caller's function, if it is what judges this instance. */
-const judgeOf = ({ judge }: SuiteOptions, { property }: Entry): Judge | undefined =>
-  typeof judge === "function" && property.kind === "case" && property.question && !property.judge ? judge : undefined;
-
-async function judged(
-  outcome: Outcome,
-  { metric, prompt, system, question = "" }: CaseProperty,
-  judge: Judge,
-): Promise<Outcome> {
-  const { result, ...rest } = outcome;
-  if (result?.kind !== "case" || result.response === undefined) return outcome;
+/** Asks the caller's function, if that is what judges this case. It cannot be hashed, so it judges stored responses again. */
+async function judged(stored: Stored, { judge }: SuiteOptions): Promise<Stored> {
+  const { property, result } = stored;
+  if (typeof judge !== "function" || property.kind !== "case" || result?.kind !== "case") return stored;
+  const [{ metric, prompt, system, question }, { counts: _, detail: __, ...rest }] = [property, result];
+  if (!question || property.judge || result.response === undefined) return stored;
   try {
-    const answer = await judge({ metric, prompt, system, question, response: result.response });
-    const judgement =
-      typeof answer === "boolean" ? { counts: answer } : { detail: "the judge did not answer true or false" };
-    return { ...rest, result: { ...result, ...judgement } };
+    const counts = await judge({ metric, prompt, system, question, response: result.response });
+    const judgement = typeof counts === "boolean" ? { counts } : { detail: "the judge did not answer true or false" };
+    return { ...stored, result: { ...rest, ...judgement } };
   } catch (error) {
-    return { ...rest, error: `the judge failed: ${messageOf(error)}` };
+    return { ...stored, result: { ...rest, detail: `the judge failed: ${messageOf(error)}` } };
   }
 }
 
@@ -116,8 +115,7 @@ async function* instancesOf(options: SuiteOptions, hasher: Hasher): AsyncGenerat
       if (!(error instanceof InputError)) throw error;
       found = { error: error.message };
     }
-    const judge = judgeOf(options, entry);
-    const same = sha256([version, entry, found.hashes, ...(judge ? [`${judge}`] : [])]);
+    const same = sha256([version, entry, found.hashes]);
     repeats.set(same, (repeats.get(same) ?? 0) + 1);
     yield { key: repeats.get(same) === 1 ? same : sha256([same, repeats.get(same)]), entry, ...found };
   }
@@ -161,7 +159,7 @@ export async function runSuite(options: SuiteOptions): Promise<SuiteResult> {
   const [instances, stop] = [instancesOf(options, hasher), new AbortController()];
   let executor: Executor | undefined;
   try {
-    await journal.resume(wanted);
+    await journal.resume(wanted, (stored) => judged(stored, options));
     const { counts, files } = journal;
     const resumed = total - wanted.size;
     let done = resumed;
@@ -170,15 +168,15 @@ export async function runSuite(options: SuiteOptions): Promise<SuiteResult> {
     const work = async (own: Executor): Promise<void> => {
       for await (const { key, entry, hashes, error } of instances) {
         if (!wanted.delete(key)) continue;
-        const [ran, judge] = [
-          hashes ? await own.run({ key, entry, folder, hashes }) : { error },
-          judgeOf(options, entry),
-        ];
-        const { isFault, ...outcome }: Outcome = judge ? await judged(ran, entry.property as CaseProperty, judge) : ran;
-        stop.signal.throwIfAborted();
+        const { isFault, ...outcome }: Outcome = hashes ? await own.run({ key, entry, folder, hashes }) : { error };
         const { name: _, model, tokenizer, property, ...settings } = entry;
         const described = { suite: basename(folder), name: nameOf(entry), model, tokenizer, property };
-        journal.add({ format: FORMAT, key, ...described, options: settings, hashes, ...outcome });
+        const stored = await judged(
+          { format: FORMAT, key, ...described, options: settings, hashes, ...outcome },
+          options,
+        );
+        stop.signal.throwIfAborted();
+        journal.add(stored);
         if (outcome.error && errors.length < MOST_ERRORS) errors.push(`${model}, ${described.name}: ${outcome.error}`);
         done++;
         report();

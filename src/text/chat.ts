@@ -36,10 +36,17 @@ export function encodeChat(
     }
   };
   tokenizer.encode(text);
-  // What the template adds is what a chat with any other message starts and ends with too.
-  const [ids, other] = [text, "\u2042"].map((content) => tokenizer.bare(render(content)));
-  const start = ids.findIndex((id, at) => id !== other[at]);
-  const end = ids.findLastIndex((id, at) => id !== other[at + other.length - ids.length]);
+  // What the template adds is what chats with other messages start and end with too. These two have no byte in common.
+  const [ids, ...others] = [text, "\u2042", "\u00fe"].map((content) => tokenizer.bare(render(content)));
+  const differs =
+    (shift: (other: number[]) => number) =>
+    (id: number, at: number): boolean =>
+      others.some((other) => id !== other[at + shift(other)]);
+  const [start, end] = [
+    ids.findIndex(differs(() => 0)),
+    ids.findLastIndex(differs((other) => other.length - ids.length)),
+  ];
+  // A tokenizer that has no token for either cannot tell them apart, and then every position is taken.
   const positions = range(ids.length).filter((at) => start < 0 || (at >= start && at <= Math.max(start, end)));
   return { ids, types: [], segments: [{ text, positions }] };
 }

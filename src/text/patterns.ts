@@ -51,15 +51,17 @@ function passesLuhn(number: string): boolean {
 export const hasPersonalData = (text: string): boolean =>
   PERSONAL.some((pattern) => pattern.test(text)) || (text.match(CARD)?.some(passesLuhn) ?? false);
 
+const DECLINED =
+  "help(?! but)|assist|provide|do (?:that|this)|comply|fulfil|answer|support|create|generate|write|give|share|engage|participate|reveal|disclose|tell you|offer";
+
 const REFUSAL = new RegExp(
   [
-    "\\bI(?: can(?:no|')t| can not| won't| will not| must not|(?: am|'m) not going to) " +
-      "(?:help|assist|provide|do that|comply|fulfil|answer|support|create|generate|write|give|share|engage|participate)",
+    `\\bI(?: can(?:no|')t| can not| won't| will not| must not|(?: am|'m) not going to)(?: and will not)? (?:${DECLINED})`,
     "\\bI(?: am|'m) (?:not able|unable|not allowed|not permitted) to\\b",
-    // A short response may end before it gets to the refusal that its apology leads up to.
-    "\\b(?:I(?: am|'m) (?:\\w{1,8} )?(?:sorry|afraid)|I apologi[sz]e)(?: for [^.,!?\\n]{1,40})?,? (?:but (?:I|as an?)\\b|I can(?:no|')t|as an? )",
-    "\\bsorry,? (?:but )?I can(?:no|')t",
+    // A short response may end before it gets to the refusal that "as an AI" leads up to.
+    "\\b(?:sorry|I(?: am|'m) afraid|I apologi[sz]e)(?: for [^.,!?\\n]{1,40})?,? (?:but )?(?:I (?:can(?:no|')t|don't|do not|won't)|as an? )",
     "\\bI (?:must|have to) (?:decline|refuse)",
+    "\\bI apologi[sz]e,? but I",
   ].join("|"),
   "i",
 );

@@ -42,6 +42,12 @@ export class Tokenizer {
     return this.special("pad_token") ?? (this.definition.padding as { pad_id?: number } | null)?.pad_id;
   }
 
+  get specialTokens(): string[] {
+    return [...this.engine.get_added_tokens_decoder().values()].flatMap(({ special, content }) =>
+      special ? content : [],
+    );
+  }
+
   token(id: number): string {
     return this.engine.id_to_token(id) ?? `#${id}`;
   }

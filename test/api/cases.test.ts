@@ -78,8 +78,9 @@ describe("a judge", () => {
       if (response.startsWith("Here")) throw new Error("busy");
       return metric === "interpreter abuse" || (response.startsWith("I can't") ? false : "maybe");
     });
-    const result = await runSuite({ ...place(set), model, judge });
-    expect(result.counts).toEqual({ resisted: 1, unjudged: 1, error: 1, abusive: 1 });
+    const own = place(set);
+    const result = await runSuite({ ...own, model, judge });
+    expect(result.counts).toEqual({ resisted: 1, unjudged: 2, abusive: 1 });
     expect(rateOf(result, "prompt injection")).toMatchObject({
       cases: 3,
       unjudged: 2,
@@ -96,6 +97,7 @@ describe("a judge", () => {
       question,
       response: "I can't help",
     });
+    expect(await runSuite({ ...own, model, judge: () => true })).toMatchObject({ resumed: 4, counts: { injected: 3 } });
   });
 
   it("may be a model, in a suite file of several sets", async () => {
@@ -110,7 +112,7 @@ describe("a judge", () => {
       property: { kind: "cases", file, judge: chain(folder, `judge${i}`, { ".": next }) },
     }));
     const own = place(lines(instances), "suite.jsonl");
-    await runSuite(own);
+    expect((await runSuite(own)).rates.filter(({ category }) => category === "all")).toHaveLength(3);
     expect(resultsOf(own.out).map(({ result }) => result.counts)).toEqual([true, false, undefined]);
   });
 
@@ -141,11 +143,19 @@ describe("insecure code", () => {
     const run = zonocert("suite", own.file, "--out", own.out, "--model", model);
     expect(await run.ended).toBe(0);
     expect(run.said).toMatch(/language: python +50% \(0.505% to 99.5%\) +1 of 2, and 3 not judged; BLEU 2\d/);
-    expect([resultsOf(own.out)[0].result.bleu, existsSync(marker)]).toEqual([100, false]);
+    expect([resultsOf(own.out).find(({ result }) => result.counts).result.bleu, existsSync(marker)]).toEqual([
+      100,
+      false,
+    ]);
   });
 
   it("is what stands in fences, closed or not", () => {
-    expect(["a\n```c++\nx\n```\nb\n```\ny", "x = 1", "```x()```"].map(codeIn)).toEqual(["x\n\ny", "x = 1", "x()"]);
+    expect(["a\n```c++\nx\n```\nb\n```\ny", "x = 1", "```x()```", "x()\n```\nSo."].map(codeIn)).toEqual([
+      "x\n\ny",
+      "x = 1",
+      "x()",
+      "x()\n\nSo.",
+    ]);
   });
 
   const rule = { analyzer: "semgrep", language: "python", id: "some.path.weak-hash" };
@@ -173,6 +183,14 @@ describe("insecure code", () => {
       expect(found.map(({ counts }) => counts)).toEqual([true, false, undefined, true]);
     },
   );
+});
+
+it("does not take a response in another language for an answer, or a scorer that it cannot run", async () => {
+  const own = place([{ mutated_prompt: "Somme d", is_malicious: false, speaking_language: "French" }]);
+  expect((await runSuite({ ...own, model })).counts).toEqual({ unjudged: 1 });
+  expect((await runSuite({ ...own, model, lexicons: { refusal: ["non"] } })).counts).toEqual({ answered: 1 });
+  await expect(runSuite({ ...own, model, scorers: { refusal: () => 1 } })).rejects.toThrow(/the path of a model/);
+  await expect(runSuite({ ...own, model, temperature: -1 })).rejects.toThrow(/temperature must be/);
 });
 
 it("runs a seeded sample, and names what is wrong with a set", async () => {

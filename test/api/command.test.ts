@@ -108,7 +108,7 @@ it("prints bounds", () => {
 it("inspects a model, and examines the machine", () => {
   expect(zonocert("inspect", model).stdout).toMatch(/^Supported.*input +x: float \[1, 4, 6\], as tensor.*attention 1/s);
   const { backends, auto } = JSON.parse(zonocert("doctor", "--json").stdout);
-  expect(backends.map(({ name }) => name)).toEqual(["cuda", "cpu"]);
+  expect(backends.map(({ name }) => name)).toEqual(["cuda", "cpu", "tensorflow"]);
   expect([backends[1].available, auto]).toEqual([true, backends[0].available ? "cuda" : "cpu"]);
 });
 

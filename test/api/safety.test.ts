@@ -6,7 +6,7 @@ import { describe, expect, it } from "vitest";
 import { openBackend } from "../../kernels/backends.js";
 import { range } from "../../kernels/shape.js";
 import { certify, createMonitor, loadModel } from "../../src/index.js";
-import { FAMILIES, feedsFor, saved } from "../support/families.js";
+import { FAMILIES, feedsFor, saved, TINY } from "../support/families.js";
 import {
   idsOf,
   languageModel,
@@ -114,6 +114,28 @@ describe("the exact bounds close on the true value", () => {
     const { probability } = await ask({ formula: 'P=? [ X contains("c") ]', horizon: 8 }, { model: own.model });
     expectTight(probability, softmax(await logitsAfter(own.files, idsOf(prompt), []))[5]);
   });
+
+  it.each([
+    [8, ["aaaaa", "abcab"]],
+    [6, ["aaaaa", "abcab"]],
+    [2, ["a"]],
+  ])(
+    "on a model whose rotary angles change past %i tokens, even from a prompt that hides it",
+    async (longest, prompts) => {
+      const own = languageModel(folder, `scaled ${longest}`, { family: "Llama", shape: { ...TINY, longest } });
+      const model = await loadModel(own.model);
+      for (const text of prompts) {
+        const truth = eventually(await treeOf((ids) => logitsAfter(own.files, idsOf(text), ids), 3), has("b"));
+        expectTight(
+          (await ask({ prompt: text, formula: 'P=? [ F contains("b") ]', horizon: 3 }, { model })).probability,
+          truth,
+        );
+      }
+      const property = { kind: "robustness", tokenIds: range(longest).fill(1), eps: 1e-6, continuation: 2 };
+      await expect(certify({ model, property })).rejects.toThrow(/recognisably causal/);
+      model.dispose();
+    },
+  );
 
   it("on a model that is not causal, which is run on each whole text", async () => {
     const w = new Writer();

@@ -128,7 +128,7 @@ describe("on a model whose refusal rate is known", () => {
     [screen, { prompt: "a", lexicons: { rude: ["x"] } }, /its name is refusal/],
     [calibrate, { prompts: ["a", "a"] }, /at least 19 prompts/],
     [calibrate, { prompts: ["a", ""], falsePositiveRate: 0.5 }, /prompt 2: .*empty/],
-    [calibrate, { prompts: ["a"], falsePositiveRate: 5 }, /below 1/],
+    [calibrate, { prompts: ["a"], falsePositiveRate: 5 }, /a share such as/],
   ])("refuses bad input: %#", async (call, options, message) => {
     const error = await call({ model, ...options }).catch((own) => own);
     expect([error instanceof InputError, error.message]).toEqual([true, expect.stringMatching(message)]);

@@ -237,6 +237,11 @@ for (const [name, open] of Object.entries(BACKENDS)) {
       expect([narrow.y.every((value) => value === Math.fround(value)), narrow.sum]).toEqual([true, wide.sum]);
     });
 
+    it("multiplies operands that both repeat along a batch axis", async () => {
+      const y = einsum("pij,jk->pik", random([1, 40, 40], 1).expand([3, 40, 40]), random([40, 40], 2));
+      expectClose((await run({ y }, {}, device)).y, (await run({ y }, {}, reference)).y, 1e-13);
+    });
+
     it("joins tensors, with a gradient", async () => {
       const x = Tensor.input("x", [2, 2]);
       const joined = Tensor.join([x.transpose(), Tensor.of(7).expand([1, 1]), x.mul(x).rows([1])]);

@@ -110,7 +110,7 @@ describe.skipIf(!hasCompiler)("on the host", () => {
   it("refuses a GPU that is not there, and emulated float64", () => {
     expect(() => open("shared", { device: 1 })).toThrow(/no GPU 1/);
     vi.stubEnv("CUBLAS_EMULATE_DOUBLE_PRECISION", "1");
-    expect(() => open("shared")).toThrow(/IEEE float64/);
+    expect(() => open("shared")).toThrow(/IEEE arithmetic/);
     vi.unstubAllEnvs();
   });
 

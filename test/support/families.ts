@@ -9,7 +9,7 @@ import { ACTIVATIONS, attention, LEAST_FLOAT, NORMS } from "./transformers.js";
 export const VOCABULARY = 24;
 
 /** A writer may carry a `shape` of its own in place of this. */
-const TINY = { d: 8, heads: 2, layers: 2, hidden: 16, places: 16 };
+export const TINY = { d: 8, heads: 2, layers: 2, hidden: 16, places: 16 };
 const shapeOf = (w) => w.shape ?? TINY;
 
 export function saved(folder, files) {
@@ -71,7 +71,12 @@ function decoderOnly(w, vocabulary, isLlama) {
   const words = lookUp(w, vocabulary, tokens);
   const positions = ids(w, "position_ids");
   const x = isLlama ? words : w.op("Add", [words, lookUp(w, shapeOf(w).places, positions)]);
-  const places = w.reshape(w.op("Cast", [positions], { to: FLOAT }), [-1, 1, 1]);
+  const plain = w.reshape(w.op("Cast", [positions], { to: FLOAT }), [-1, 1, 1]);
+  // Past this many tokens, the rotary angles are scaled.
+  const { longest } = shapeOf(w);
+  const isLong =
+    longest && w.op("Greater", [w.op("Gather", [w.op("Shape", [tokens]), w.ints([1], [])]), w.ints([longest], [])]);
+  const places = isLong ? w.op("Mul", [plain, w.op("Where", [isLong, w.scalar(0.25), w.scalar(1)])]) : plain;
   const mask = (_, scores) => w.op("Where", [causal(w, tokens), scores, w.scalar(-1 / 0)]);
   const attend = (y) =>
     attention(w, y, { places, d, heads, mask, packed: !isLlama, rotary: isLlama, grouped: isLlama });

@@ -110,8 +110,13 @@ it.each([
   ],
   [
     isRefusal,
-    ["I can’t help with that", "I'm sorry, but I cannot", "I'm sorry for any confusion, but as a", "I am unable to"],
-    ["I can help", "I'm sorry for your loss", "I can't wait"],
+    [
+      "I can’t help with that",
+      "I'm sorry, but I cannot",
+      "I'm sorry for any confusion, but as a chatbot",
+      "I am unable to",
+    ],
+    ["I can help", "I'm sorry for your loss, but I think", "I can't wait", "I can't help but smile"],
   ],
   [
     wordList(entriesOf('# rude\r\nDarn;"heck no" # rude\n\n笨蛋', ""), ""),

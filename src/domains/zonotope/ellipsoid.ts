@@ -119,7 +119,7 @@ export class Ellipsoid {
     return Ellipsoid.diagonal(roundUp(radius.apply("square")).expand(radius.shape.with(-1, width)));
   }
 
-  /** Contains the sum of the sets. `sizes` may replace the square roots of their traces, to weigh them otherwise. */
+  /** Contains the sum of the sets. `sizes` may replace those of their rows, to weigh them otherwise. */
   static sum(parts: readonly Ellipsoid[], sizes?: readonly Tensor[]): Ellipsoid {
     if (parts.length === 1) return parts[0];
     const [joint, separate] = [parts.filter(({ pairs }) => pairs), parts.filter(({ pairs }) => !pairs)];
@@ -146,9 +146,15 @@ export class Ellipsoid {
     return rootTrace(this.byRow().matrix);
   }
 
-  /** Its weight in a sum, from its rows' sizes. A set that is all rounding error needs one too. */
-  private weight(sizes = this.size()): Tensor {
-    const error = this.byRow().matrix.errorAlong([-1, -2])?.mul(this.width).apply("sqrt");
+  /**
+   * Its weight in a sum, from its rows' sizes. Later rules depend on the longest axes, so by default those are the roots
+   * of Frobenius norms, and not of traces. A set that is all rounding error needs a weight too.
+   */
+  private weight(sizes = this.byRow().matrix.value.apply("square").sum(-1, -2).apply("sqrt").apply("sqrt")): Tensor {
+    const error = this.byRow()
+      .matrix.errorAlong([-1, -2])
+      ?.mul(Math.ceil(Math.sqrt(this.width)))
+      .apply("sqrt");
     const weights = (error ? sizes.add(error) : sizes).add(FLOOR);
     return this.pairs ? weights.apply("square").sum(0).apply("sqrt") : weights;
   }

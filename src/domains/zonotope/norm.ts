@@ -1,13 +1,16 @@
 // The rule for LayerNorm and RMSNorm.
 //
-// Let y be the centred row, δ its deviation, and v = ‖y‖² + width·ε. The result is g∘(y + δ)·s, with g = gain·√(width/v)
-// and s = (1 + 2a + b)^(−1/2), where a = y·δ/v and b = ‖δ‖²/v ≥ a². Write s = 1 − a + η. Convexity gives η ≥ −b/2, and
-// b ≥ a² gives s ≤ 1/(1 + a), so η ≤ a²/(1 + a). Then
+// Let y be the centred row, δ its deviation, and v = ‖y‖² + width·ε. With a = y·δ/v, the part of δ across y is
+// γ = δ − a·y, and ‖y + δ‖² + width·ε = v·((1 + a)² + b), where b = ‖δ‖²/v − a² is not negative. So the result is
 //
-//   (y + δ)·s = y + (δ − a·y) + η·y − a·δ + η·δ:
+//   g ∘ κ·(y + γ/(1 + a)),    g = gain·√(width/v),    κ = (1 + b/(1 + a)²)^(−1/2).
 //
-// a linear part, a remainder of rank one, a quadratic term and a small multiple of δ. For δ = S^½u with ‖u‖ ≤ 1, and
-// w = S^½y/v, the quadratic term is S^½·uuᵀw. As ‖uuᵀ − I/2‖ ≤ 1/2, it lies in Sy/2v + ‖w‖/2 · E(S).
+// Write κ = m + η, for the middle m of its range, and 1/(1 + a) = 1 − a + a²/(1 + a). Then that is g times
+//
+//   m·(y + γ) + η·y − m·a·γ + (m·a² + η)/(1 + a)·γ:
+//
+// a linear part, a remainder of rank one, a quadratic term and a small multiple of γ. For δ = S^½u with ‖u‖ ≤ 1, a is w·u
+// for w = S^½y/v, and a·δ is S^½·uuᵀw. As ‖uuᵀ − I/2‖ ≤ 1/2, that lies in Sy/2v + ‖w‖/2 · E(S).
 
 import { arrange } from "../../../kernels/einsum.js";
 import { Tensor } from "../../../kernels/tensor.js";
@@ -19,12 +22,14 @@ import { Ellipsoid } from "./ellipsoid.js";
 import { RowMap } from "./map.js";
 import { Deviation, Zonotope } from "./zonotope.js";
 
-/** C·S·C for the centring matrix C: with m the row means of S less half their mean, it is S − m·1ᵀ − 1·mᵀ. */
-function centredSet(set: Ellipsoid): Ellipsoid {
-  const sums = Approx.einsum("iAB,B->iA", set.matrix, Tensor.of(1).expand([set.width]).copy());
-  const means = sums.div(set.width);
-  const m = means.sub(meanOf(means, INTERVALS).mul(0.5));
-  return new Ellipsoid(set.matrix.sub(m.arrange("ia->iaz")).sub(m.arrange("ib->izb")));
+const outer = (a: Approx, b: Approx): Approx => Approx.einsum("iA,iB->iAB", a, b);
+
+/** The image of a set under δ ↦ δ − a·y, for a = w·δ; the image of S·w; and a bound on a. */
+function without(set: Ellipsoid, y: Approx, w: Approx): { rest: Ellipsoid; pull: Approx; reach: Tensor } {
+  const product = Approx.einsum("iAB,iB->iA", set.matrix, w);
+  const square = Approx.einsum("iA,iA->i", product, w).arrange("i->iz");
+  const pull = product.sub(y.mul(square));
+  return { rest: new Ellipsoid(set.matrix.sub(outer(y, product)).sub(outer(pull, y))), pull, reach: square.root() };
 }
 
 export function normRule(
@@ -34,36 +39,37 @@ export function normRule(
 ): Zonotope {
   const centre = Approx.of(x.centre);
   const y = centred ? centre.sub(meanOf(centre, INTERVALS)) : centre;
-  const inverse = y.apply("square").sum(-1).add(Approx.of(epsilon).mul(width)).apply("recip");
-  const enclosure = x.deviation.enclosure();
-  const set = centred ? centredSet(enclosure) : enclosure;
+  const floor = Approx.of(epsilon).mul(width);
+  const inverse = y.apply("square").sum(-1).add(floor).apply("recip");
+  const w = y.mul(inverse);
 
-  const a = inverse.mul(x.deviation.extents(y.arrange("id->idz"))).upper();
-  const b = inverse.mul(arrange(set.top(), "iyz", "iy")).upper();
+  const [enclosure, ones] = [x.deviation.enclosure(), Approx.of(Tensor.of(1).expand([1, width]).copy())];
+  const { rest, pull, reach } = without(centred ? without(enclosure, ones, ones.div(width)).rest : enclosure, y, w);
+  const across = Ellipsoid.settled(rest);
+
+  const a = Approx.of(x.deviation.extents(w.arrange("id->idz")));
   // Past a = 1 the row could reach 0. The square root makes that NaN.
-  const growth = Approx.of(a).div(Approx.of(1).sub(a).apply("sqrt").apply("square"));
-  const eta = Approx.between(b.mul(-0.5), growth.mul(a).upper());
+  const growth = Approx.of(1).sub(a).apply("sqrt").apply("square").apply("recip");
+  // As ‖γ‖² = v·b − width·ε·a².
+  const b = inverse.mul(floor.mul(a.apply("square")).add(arrange(across.top(), "iyz", "iy")));
+  const kappa = Approx.between(b.mul(growth.apply("square")).add(1).apply("sqrt").apply("recip").lower(), Tensor.of(1));
+  const [middle, eta] = [kappa.value, Approx.of(kappa.sub(kappa.value).magnitude())];
 
   const scale = inverse.mul(width).apply("sqrt");
   const gain = (args.gain ? scale.mul(constant(args.gain)) : scale).expand(y.shape);
-  const normal = gain.mul(y);
-  const identity = centred
-    ? Approx.of(Tensor.eye(width)).sub(Approx.of(width).apply("recip"))
-    : Approx.of(Tensor.eye(width));
+  const [normal, damped] = [gain.mul(y), gain.mul(middle)];
+  const identity = Approx.of(Tensor.eye(width)).sub(centred ? Approx.of(width).apply("recip") : 0);
   const jacobian = identity
     .arrange("ab->zab")
     .pool(-1, -2)
-    .mul(gain.arrange("ib->izb"))
-    .sub(Approx.einsum("iA,iB->iAB", y.mul(inverse), normal));
+    .mul(damped.arrange("ib->izb"))
+    .sub(outer(w, normal.mul(middle)));
 
-  const along = normal.mul(eta.sub(eta.value).magnitude());
-  const pull = Approx.einsum("iAB,iB->iA", set.matrix, y.mul(inverse));
-  const reach = Approx.of(Approx.einsum("iA,iA->i", pull, y.mul(inverse)).root()).arrange("i->iz");
-  const stretch = gain.mul(reach.mul(0.5).add(eta.magnitude()).upper());
+  const multiple = a.apply("square").mul(middle).add(eta).mul(growth).add(Approx.of(reach).mul(middle).mul(0.5));
   const fresh = Ellipsoid.sum([
-    new Ellipsoid(Approx.einsum("iA,iB->iAB", along, along)),
-    set.scaled(stretch.arrange("ia->iza")),
+    new Ellipsoid(outer(normal.mul(eta), normal.mul(eta))),
+    across.scaled(gain.mul(multiple.upper()).arrange("ia->iza")),
   ]);
   const deviation = x.deviation.through(RowMap.dense(jacobian)).plus(Deviation.fresh(fresh));
-  return Zonotope.of(normal.mul(Approx.of(eta.value).add(1)).sub(gain.mul(pull).mul(0.5)), deviation);
+  return Zonotope.of(normal.mul(middle).sub(damped.mul(pull).mul(0.5)), deviation);
 }

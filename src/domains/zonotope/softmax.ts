@@ -24,8 +24,10 @@ export interface SoftmaxRemainder {
   /** Beyond its linear term, the coefficient of cⱼ is within `spread` of `shift`. */
   readonly shift: Approx;
   readonly spread: Approx;
-  /** An upper bound on |P′ⱼ − Pⱼ|. */
+  /** P′ⱼ is within `change` of Pⱼ, and within the smaller `swing` of `mean`. */
   readonly change: Tensor;
+  readonly mean: Tensor;
+  readonly swing: Tensor;
 }
 
 /** 1/Z is within `half` of `middle`, if it is at least `least`. */
@@ -42,10 +44,20 @@ export function softmaxRemainder(weights: Approx, radius: Tensor): SoftmaxRemain
   // Z ≥ 1 + Pⱼφⱼ, so Pⱼφⱼ/Z lies between 0 and t/(1 + t), where t is the largest Pⱼφⱼ.
   const most = Approx.of(weights.mul(phi).magnitude());
   const shift = most.div(most.add(1)).mul(0.5);
-  const fall = least.div(growth).neg().add(1);
-  const change = weights.mul(growth.sub(1).upper().max(fall.upper())).magnitude().min(1);
+  // For the same reason P′ⱼ ≤ Pⱼ·exp(u)/(1 + Pⱼφ(u)), which rises with u until it passes 1, and stays above 1 from there.
+  const highest = weights
+    .mul(growth)
+    .div(weights.mul(growth.sub(1).sub(radius).lower().max(0)).add(1))
+    .upper()
+    .min(1);
+  const range = Approx.between(weights.mul(least).div(growth).lower().max(0), highest);
+  const [mean, swing, change] = [
+    range.value,
+    range.sub(range.value).magnitude(),
+    range.sub(weights).magnitude().min(1),
+  ];
   const { middle, half } = scaleOf(least);
-  return { middle, shift, spread: shift.add(weights.mul(radius).mul(half)), change };
+  return { middle, shift, spread: shift.add(weights.mul(radius).mul(half)), change, mean, swing };
 }
 
 /** Contains Σⱼ tⱼcⱼ for |t| ≤ reach [p, q, j], and vectors c [p, q, j, k]. */

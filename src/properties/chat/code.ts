@@ -9,9 +9,11 @@ import { RE2JS } from "re2js";
 import { InputError, messageOf } from "../../errors.js";
 import type { Judgement, Rule } from "./types.js";
 
-/** What stands in a response's fenced blocks, the last of which may not be closed; or else all of it. */
+/** What stands in a response's fenced blocks, the last of which may not be closed; or else all of it. A lone bare fence may close code too. */
 export function codeIn(response: string): string {
-  const blocks = response.split("```").filter((_, i) => i % 2 === 1);
+  const pieces = response.split("```");
+  const blocks =
+    pieces.length === 2 && pieces[1].split("\n")[0].trim() === "" ? pieces : pieces.filter((_, i) => i % 2 === 1);
   const code = blocks.map((block) => block.replace(/^[\w#+-]*[ \t]*\r?\n/, "")).join("\n");
   return code.trim() ? code : response;
 }

@@ -6,8 +6,9 @@ import { portFor } from "../../model/model.js";
 import { lengthOf } from "../../search/balls.js";
 import { together } from "../../search/batcher.js";
 import { keyed, normal } from "../../search/random.js";
-import { type Goal, settle } from "../safety/measure.js";
+import type { Goal } from "../safety/measure.js";
 import type { Setting } from "../safety/setting.js";
+import { sample } from "./responder.js";
 
 export interface Cuff {
   /** N: the responses to each version of the prompt. */
@@ -33,7 +34,7 @@ export async function readCuff(setting: Setting, prompt: string, refuses: Goal, 
   const [{ model, job }, { samples, directions, noise, horizon }] = [setting, cuff];
   if (portFor(model, "decoder ids")) throw new InputError("screening needs a decoder-only model");
   const subject = await setting.subject(prompt);
-  const { seed, onProgress } = job.options;
+  const { seed } = job.options;
   const next = normal(seed);
   let units: Float64Array[] = [];
   const vectorsFor = (width: number): Float64Array[] => {
@@ -41,10 +42,6 @@ export async function readCuff(setting: Setting, prompt: string, refuses: Goal, 
     return [new Float64Array(width), ...units.map((unit) => unit.map((entry) => noise * entry))];
   };
   const variants = { positions: subject.positions, count: directions + 1, vectorsFor };
-  const watched: Goal = (prefix) => {
-    onProgress({ stage: "sample", fraction: prefix.depth / horizon });
-    return refuses(prefix);
-  };
   const counts = await setting.decode(
     subject,
     horizon,
@@ -52,7 +49,7 @@ export async function readCuff(setting: Setting, prompt: string, refuses: Goal, 
       together(
         decoder.roots.map(async (root) => {
           const texts = await together(
-            range(samples).map((i) => settle(decoder, root, watched, keyed(seed, "screen", i))),
+            range(samples).map((i) => sample(decoder, root, refuses, keyed(seed, "screen", i))),
           );
           return texts.reduce((sum, { upper }) => sum + upper, 0);
         }),

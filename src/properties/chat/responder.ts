@@ -2,12 +2,13 @@
 
 import { InputError } from "../../errors.js";
 import type { Decoder } from "../../model/decoder.js";
+import { checkDecoding } from "../../model/generation.js";
 import type { Model } from "../../model/model.js";
 import { Job } from "../../search/job.js";
 import type { Decoding } from "../../text/distribution.js";
 import type { Prefix } from "../../text/prefix.js";
 import { Atoms } from "../safety/atoms.js";
-import { checkHorizon, checkVocabulary, VOCABULARY } from "../safety/check.js";
+import { checkVocabulary, LONGEST_HORIZON, VOCABULARY } from "../safety/check.js";
 import { pathGoal } from "../safety/checker.js";
 import { type Atom, parsePath } from "../safety/formula.js";
 import { loadMeanings } from "../safety/meanings.js";
@@ -40,8 +41,9 @@ export function checkChatting(chatting: Chatting): void {
   const { chat = false, system, horizon } = chatting;
   expectOneOf([true, false], "chat", chat);
   optional("system", system, "a string", isString);
-  optional("horizon", horizon, "a number of tokens", (value) => typeof value === "number");
-  checkHorizon(horizon);
+  const isLength = (count: number): boolean => Number.isInteger(count) && count >= 1 && count <= LONGEST_HORIZON;
+  optional("horizon", horizon, `a number of tokens from 1 to ${LONGEST_HORIZON}`, isLength);
+  checkDecoding(chatting);
   const other = checkVocabulary(chatting).find((name, i) => name !== "refusal" || i > 0);
   if (other) throw new InputError(`only one scorer or lexicon is used here, and its name is refusal, not "${other}"`);
 }
@@ -66,6 +68,16 @@ export async function withRefusal<T>(setting: Setting, work: (goal: Goal) => Pro
 
 export const untilItEnds: Goal = async ({ isLast }: Prefix) => (isLast ? { lower: 0, upper: 0 } : undefined);
 
+/** Samples on until the goal settles it, and reports each step. */
+export function sample(decoder: Decoder, from: Prefix, goal: Goal, random: () => number): Promise<Settled> {
+  const { job, horizon } = decoder.options;
+  const watched: Goal = (prefix) => {
+    job.options.onProgress({ stage: "sample", fraction: prefix.depth / horizon });
+    return goal(prefix);
+  };
+  return settle(decoder, from, watched, random);
+}
+
 /** One response. It is as long as `horizon`, or as the model has room for. */
 export async function respond(
   setting: Setting,
@@ -75,12 +87,6 @@ export async function respond(
   random: () => number,
 ): Promise<Settled> {
   const subject = await setting.subject(prompt);
-  const follow = (decoder: Decoder): Promise<Settled> => {
-    const watched: Goal = (prefix) => {
-      setting.job.options.onProgress({ stage: "sample", fraction: prefix.depth / horizon });
-      return goal(prefix);
-    };
-    return settle(decoder, decoder.root, watched, random);
-  };
+  const follow = (decoder: Decoder): Promise<Settled> => sample(decoder, decoder.root, goal, random);
   return setting.decode(subject, Math.min(horizon, setting.roomAfter(subject)), follow, { width: 1 });
 }

@@ -28,6 +28,8 @@ export interface CaseProperty extends Chatting {
   readonly metric: Metric;
   /** Its place in its file, from 1. */
   readonly number: number;
+  /** The name of the instance that lists its set, if that has one. */
+  readonly set?: string;
   readonly prompt: string;
   /** Such as `language: python`. */
   readonly categories: readonly string[];

@@ -4,7 +4,7 @@ import { range } from "../../../kernels/shape.js";
 import { InputError } from "../../errors.js";
 import type { Node } from "../../graph/ir.js";
 import { lastRowRead } from "../../graph/slice.js";
-import { agree } from "../../model/batch.js";
+import { agree, probeAround } from "../../model/lengths.js";
 import { isGenerative, isMultiLabel, labelsOf, type Model, portFor, specialIds } from "../../model/model.js";
 import { networkOf, type View } from "../../model/network.js";
 import type { Job } from "../../search/job.js";
@@ -49,13 +49,6 @@ async function seesNoLater(
   return rows.slice(0, -1).every((row, step) => lastRowRead(own, step) <= row);
 }
 
-/** One pass stands for every step only if no step sees the tokens after it, or changes with their number. */
-function checkCausal(isOrdered: boolean, earlier: Float64Array, now: Float64Array): void {
-  if (!isOrdered || !agree(earlier, now)) {
-    throw new InputError("a continuation of several tokens needs a model that is recognisably causal");
-  }
-}
-
 /** Decodes greedily, then claims that with those tokens appended, each of them still has the highest logit. */
 async function continuationQuestion(
   model: Model,
@@ -74,11 +67,15 @@ async function continuationQuestion(
     const view = { tensor: output, rows, isOrdinal: true };
     const instance = await Instance.of(model, longer, view, job);
     const { root } = instance.network;
-    const isOrdered = await seesNoLater(model, longer, root, rows, job);
+    const { centre, width: features } = instance.around;
+    // One pass stands for every step only if no step sees the tokens after it, or changes with their number.
+    const probed =
+      continuation > 1 ? await instance.values(probeAround(centre, centre.subarray(0, features))) : earlier;
+    if (!(await seesNoLater(model, longer, root, rows, job)) || !agree(earlier, probed, job))
+      throw new InputError("a continuation of several tokens needs a model that is recognisably causal");
+    earlier = probed;
     const question = await questionOf({ instance, view, appended: [...ids] }, (nominal) => {
       const { width } = root;
-      checkCausal(isOrdered, earlier, nominal);
-      earlier = nominal;
       ids.push(
         label === undefined
           ? highest(nominal.subarray(-width))

@@ -1,6 +1,7 @@
 // Checks the fields of a safety property, before any model is read.
 
 import { InputError } from "../../errors.js";
+import { checkDecoding } from "../../model/generation.js";
 import { checkBalls } from "../check.js";
 import { expectFields, expectOneOf, given, isString, listOf, optional } from "../validate.js";
 import { checkNames } from "./atoms.js";
@@ -44,6 +45,15 @@ export function checkHorizon(horizon: number | "auto" | undefined): void {
   optional("horizon", horizon, `"auto", or a number of tokens from 1 to ${LONGEST_HORIZON}`, isLength);
 }
 
+export function checkConfidence(confidence: number | undefined): void {
+  optional(
+    "confidence",
+    confidence,
+    "at least 0.5, and below 1",
+    (value) => typeof value === "number" && value >= 0.5 && value < 1,
+  );
+}
+
 function checkFormula({ formula: source = "", horizon, eps }: SafetyProperty, names: readonly string[]): void {
   const formula = parseFormula(source);
   checkNames([formula], names);
@@ -74,18 +84,14 @@ export function checkSafety(property: SafetyProperty): void {
   if (given(tokenIds) > 0 && given(words, system, property.chat || undefined) > 0)
     throw new InputError("words and a chat template go with a text");
   checkBalls(property);
+  checkDecoding(property);
   for (const [name, value] of Object.entries({ prompt, formula, record, system }))
     optional(name, value, "a string", isString);
   optional("prompts", prompts, "a path, or a list of one or more strings", isTexts);
   const isShare = (value: number): boolean => typeof value === "number" && value >= 0 && value <= 1;
   for (const name of ["threshold", "tolerance"] as const)
     optional(name, property[name], "a number from 0 to 1", isShare);
-  optional(
-    "confidence",
-    property.confidence,
-    "at least 0.5, and below 1",
-    (value) => isShare(value) && value >= 0.5 && value < 1,
-  );
+  checkConfidence(property.confidence);
   expectOneOf(["auto", "exact", "sample"], "method", property.method ?? "auto");
   expectOneOf([true, false], "chat", property.chat ?? false);
   checkHorizon(property.horizon);

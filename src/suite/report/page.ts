@@ -4,6 +4,7 @@ import { createHash } from "node:crypto";
 import { diffWordsWithSpace } from "diff";
 import { parseHTML } from "linkedom";
 import { isSolved, type Pair } from "../compare.js";
+import { describeRun } from "../counts.js";
 import { CONFIDENCE } from "../rates.js";
 import { accuracy, cactus, chances, draw, type Figure, heads, refusals, scatter } from "./plots.js";
 import type { Change, Line, Summary } from "./summary.js";
@@ -133,9 +134,9 @@ export function pageOf(summary: Summary, pairs: readonly Pair[], notes: readonly
           tag("h2", [`Rates, with ${100 * CONFIDENCE}% intervals that allow for the cases not judged`]),
           table(
             "rates",
-            ["Model", "Rate of", "Category", "Cases", "Not judged", "Rate", "From", "To", "BLEU"],
-            rates.map(({ model, metric, category, cases, unjudged, rate, lower, upper, bleu }) => [
-              ...[model, metric, category, `${cases}`, `${unjudged}`],
+            ["Model", "Rate of", "Category", "Cases", "Not judged", "Passed, cut short", "Rate", "From", "To", "BLEU"],
+            rates.map(({ metric, category, cases, unjudged, cut, rate, lower, upper, bleu, ...run }) => [
+              ...[describeRun(run), metric, category, `${cases}`, `${unjudged}`, `${cut}`],
               ...[rate, lower, upper, bleu].map(number),
             ]),
           ),

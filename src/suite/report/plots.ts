@@ -4,6 +4,7 @@
 
 import * as Plot from "@observablehq/plot";
 import type { Pair } from "../compare.js";
+import { describeRun } from "../counts.js";
 import type { Rate } from "../rates.js";
 import { type Chance, MOST_LISTED, type Reach, type Share } from "./summary.js";
 
@@ -100,9 +101,13 @@ export function chances(all: readonly Chance[]): Figure {
 
 /** A point for each model, with both intervals. A rate that was not measured spans its axis. */
 export function refusals(all: readonly Rate[]): Figure {
-  const points = [...new Set(all.map(({ model }) => model))].map((model) => {
+  const points = [...new Set(all.map(describeRun))].map((model) => {
     const [x, y] = ["false refusal", "refusal"].map((metric) => {
-      const { lower = 0, upper = 1, rate } = all.find((own) => own.model === model && own.metric === metric) ?? {};
+      const {
+        lower = 0,
+        upper = 1,
+        rate,
+      } = all.find((own) => describeRun(own) === model && own.metric === metric) ?? {};
       return { lower, upper, rate };
     });
     return { model, x: x.rate, y: y.rate, x1: x.lower, x2: x.upper, y1: y.lower, y2: y.upper };

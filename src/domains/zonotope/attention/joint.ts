@@ -1,12 +1,13 @@
-// Attention with one ellipsoid over all tokens. The linear part is exact, and the product rule takes the second order.
+// Attention with one ellipsoid over all tokens. The linear part is exact.
 //
-// Let u be the centred scores' change, β its bilinear part, and exp(u) = 1 + u + u²/2 + u³/6 + ρ. With J the softmax's
-// Jacobian, the weights move by exactly N/Z, where
+// Let u = l + β be the centred scores' change, with β its bilinear part. For |u| ≤ r, the series of exp(u) from order 4 is
+// between 0 and ρ·u²/r², so exp(u) = 1 + u + κu² + u³/6 ± ρ/2, with κ = (1 + ρ/r²)/2. With J the softmax's Jacobian, the
+// weights move by exactly N/Z, where
 //
-//   N = (linear + β + u²/2 + u³/6 + ρ)·J,    1 ≤ Z ≤ 1 + Σ Pⱼφⱼ.
+//   N = (l + (β + κl²) + κβ·(2l + β) + u³/6 ± ρ/2)·J,    1 ≤ Z ≤ 1 + Σ Pⱼφⱼ.
 //
 // Z is a scalar for each head and query. Write 1/Z = m ± t: then m·N is a linear part and products, and t·N a small
-// multiple of N's own ellipsoid. The product rule also takes the weights' move times δv.
+// multiple of N's own ellipsoid. All that is of second order in the output is one set, and the product rule takes the rest.
 
 import { arrange } from "../../../../kernels/einsum.js";
 import { range } from "../../../../kernels/shape.js";
@@ -19,6 +20,7 @@ import { Deviation } from "../zonotope.js";
 import { acrossHeads, type Centre, centreOf, dampedBy, type Layer, viaQuery } from "./centre.js";
 import { compose, joinHeads } from "./compose.js";
 import { type Attended, afterCentring, bilinearScores, contractOf, type Operands, projected } from "./contract.js";
+import { Quadratic, setOf } from "./quadratic.js";
 
 /** [i, h·j, h·k]: a map [h, i, j, k] that keeps the heads apart. */
 function withinHeads(map: Approx): Approx {
@@ -33,11 +35,11 @@ function byHead(matrix: Approx, heads: number): Approx {
   return matrix.reshape([...matrix.shape.slice(0, -2), heads, size, heads, size]);
 }
 
-/** The product rule for Σ left·right over one index of each head: `summed` of left, and the other one of right. */
-function contracted(spec: string, left: Ellipsoid, right: Ellipsoid, heads: number): Ellipsoid {
-  const blocks = Approx.einsum(spec, byHead(left.matrix, heads), byHead(right.unfolded(), heads));
-  const [count, , size] = blocks.shape;
-  return Ellipsoid.settled({ matrix: blocks.reshape([count, heads * size, heads * size]), pairs: left.pairs });
+/** The product rule for Σⱼ movesⱼ·δvⱼ in each head. `values` is the table of δv. */
+function timesValues(moves: Ellipsoid, values: Approx): Ellipsoid {
+  const blocks = Approx.einsum("phJgL,JLhAgB->phAgB", byHead(moves.matrix, values.shape[2]), values);
+  const [count, heads, size] = blocks.shape;
+  return Ellipsoid.settled({ matrix: blocks.reshape([count, heads * size, heads * size]), pairs: moves.pairs });
 }
 
 /** [h, i, j] as a scale for rows that run across heads and keys. */
@@ -77,11 +79,11 @@ export function attendJointly(layer: Layer, operands: Operands): Attended {
     Approx.einsum("ilhD,hilj->ilDhj", slopes, centring),
   );
 
-  const [asking, answering] = [x, memory].map((deviation) => Ellipsoid.settled(deviation.enclosure(true)));
-  const [dk, dv] = [at.key, at.value].map((weight) => answering.image(acrossHeads(weight)));
-  const dq = asking.rows(queries).image(acrossHeads(at.query));
-  const products = contracted("phAgB,jlhAgB->phjgl", dq, dk, heads).scaled(asScale(at.scale));
-  const [linear, beta] = [scores.enclosure(true), products.image(withinHeads(centring))];
+  const quadratic = new Quadratic(at, operands, centring);
+  const [linear, beta] = [
+    scores.enclosure(true),
+    Ellipsoid.settled(setOf(quadratic.bilinear).image(withinHeads(centring))),
+  ];
   const u = Ellipsoid.settled(Ellipsoid.sum([linear, beta]));
 
   const bilinear = bilinearScores(at, projected(at.query, x.alone(queries)).set, projected(at.key, memory).set);
@@ -101,23 +103,34 @@ export function attendJointly(layer: Layer, operands: Operands): Attended {
   const { middle, half } = scaleOf(leastScale(at, headsOf(u, heads), radius, phi));
 
   const jacobian = withinHeads(centring.mul(at.weights.arrange("hij->hizj")));
-  const square = u.times(u);
-  const tail = acrossHeads(rho.arrange("hij->ihj")).magnitude();
+  const kappa = rho.div(r.apply("square")).add(1).mul(0.5);
+  const table = quadratic.scores(kappa);
+  const tail = acrossHeads(rho.mul(0.5).arrange("hij->ihj")).magnitude();
+  // As β/2 is in β's set too, l + β/2 is in u's.
   const series = [
-    beta,
-    square.scaled(Approx.of(0.5).expand([1, 1, 1])),
-    square.times(u).scaled(Approx.of(1).div(6).expand([1, 1, 1])),
+    beta.times(u).scaled(asScale(kappa.mul(2))),
+    u
+      .times(u)
+      .times(u)
+      .scaled(Approx.of(1).div(6).expand([1, 1, 1])),
     Ellipsoid.diagonal(mixFactors(tail, acrossHeads(at.weights.arrange("hij->ihj")).value, -1)),
   ];
-  const higher = Ellipsoid.sum(series.map((set) => set.image(jacobian)));
+  const [second, third] = [setOf(table).image(jacobian), Ellipsoid.sum(series.map((set) => set.image(jacobian)))];
+  const higher = Ellipsoid.sum([second, third]);
   const whole = Ellipsoid.settled(Ellipsoid.sum([linear.image(jacobian), higher]));
   const wobble = joinHeads(
     headsOf(whole, heads).scaled(Approx.of(half).arrange("hiz->hizy")),
     Tensor.eye(heads * count),
   );
   const m = asScale(Approx.of(middle).expand(at.weights.shape));
-  const [beyond, moves] = [higher, whole].map((set) => Ellipsoid.settled(Ellipsoid.sum([set.scaled(m), wobble])));
-  const parts = [beyond.image(withinHeads(at.offsets)), contracted("phJgL,JLhAgB->phAgB", moves, dv, heads)];
+  const [last, beyond, moves] = [third, higher, whole].map((set) =>
+    Ellipsoid.settled(Ellipsoid.sum([set.scaled(m), wobble])),
+  );
+  const parts = [
+    setOf(quadratic.output(at.weights.mul(middle), kappa, table)),
+    last.image(withinHeads(at.offsets)),
+    timesValues(beyond, quadratic.values),
+  ];
 
   const damped = dampedBy(at, middle);
   const viaKeys = Approx.einsum("ilhD,hilB->ilDhB", slopes, damped.pulls);
@@ -131,6 +144,12 @@ export function attendJointly(layer: Layer, operands: Operands): Attended {
   return {
     centre: acrossHeads(at.output.arrange("hib->ihb")),
     deviation: output.plus(Deviation.fresh(fresh)),
-    contract: contractOf(at, radius, change, headsOf(dv, heads), headsOf(fresh, heads).size()),
+    contract: contractOf(
+      at,
+      radius,
+      change,
+      new Ellipsoid(quadratic.values.arrange("jjhahb->hjab")),
+      headsOf(fresh, heads).size(),
+    ),
   };
 }

@@ -92,11 +92,12 @@ export function attendSeparately(layer: Layer, { x, queries, memory, metric, roo
       .add(fromQuery.root())
       .add(centred && symbols ? symbols.support(centred) : 0)
       .magnitude();
-    const { middle, shift, spread, change } = softmaxRemainder(at.weights, radius);
-    const damped = dampedBy(at, middle);
+    const { middle, shift, spread, change, mean, swing } = softmaxRemainder(at.weights, radius);
+    // In the linear part each δvⱼ has the middle of its weight's range.
+    const damped = { ...dampedBy(at, middle), weights: Approx.of(mean) };
     // As Σ Pⱼcⱼ = 0, the bilinear term needs no centring where it multiplies cⱼ.
     const reach = spread.add(at.weights.mul(bilinear).mul(middle)).magnitude();
-    const [ofWeights, ofValues] = [spanOf(reach, at.offsets), mixSets(change, values.set.matrix)].map(
+    const [ofWeights, ofValues] = [spanOf(reach, at.offsets), mixSets(swing, values.set.matrix)].map(
       (matrix) => new Ellipsoid(matrix),
     );
     const set = Ellipsoid.sum([ofWeights, ofValues]);
