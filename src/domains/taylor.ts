@@ -91,7 +91,7 @@ function derivativesOver(curve: Curve, z: Approx, radius: Tensor): Approx[] {
 }
 
 /** Of the polynomial that stands for a smooth activation. */
-export type Degree = 1 | 2 | 3;
+export type Degree = 1 | 3;
 
 /** f(z + δ) = value + slope · δ + bend · δ² + twist · δ³ + e, for |δ| ≤ radius. */
 export interface Expansion {
@@ -114,7 +114,7 @@ function expandRelu(z: Approx, radius: Tensor): Expansion {
   return { value: slope.mul(z).add(gap), slope, gap };
 }
 
-/** Taylor's theorem with the remainder at order 2, 3 or 4, whichever gives least. */
+/** Taylor's theorem with the remainder at whichever order up to 4 gives least. */
 function expandCurve(curve: Curve, z: Approx, radius: Tensor, degree: Degree): Expansion {
   const at = derivativesOf(curve, z, 3);
   const over = derivativesOver(curve, z, radius);
@@ -134,11 +134,8 @@ function expandCurve(curve: Curve, z: Approx, radius: Tensor, degree: Degree): E
     const bend = at[2].mul(0.5).add(fourth.value);
     const [spread, cubic] = [fourth.sub(fourth.value).magnitude(), term(at, 3)];
     const beyondSquare = over[2].mul(0.5).sub(bend).magnitude();
-    const curvature = curvatureOf(
-      degree === 2 ? beyondSquare.min(spread.add(cubic)) : spread.min(beyondSquare.add(cubic)),
-    );
-    const twist = degree === 3 ? at[3].div(6) : undefined;
-    return { value, slope, bend, twist, curvature, gap: square.mul(curvature).upper() };
+    const curvature = curvatureOf(spread.min(beyondSquare.add(cubic)));
+    return { value, slope, bend, twist: at[3].div(6), curvature, gap: square.mul(curvature).upper() };
   }
   const third = term(over, 3).min(term(at, 3).add(term(over, 4)));
   const curvature = curvatureOf(term(over, 2).min(term(at, 2).add(third)));

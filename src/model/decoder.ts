@@ -32,6 +32,8 @@ export interface DecoderOptions {
   readonly variants?: Variants;
   /** The most texts of each version that will advance side by side, if that is known. */
   readonly width?: number;
+  /** The model is then checked once, and not for each length of prompt. */
+  readonly provesNothing?: boolean;
 }
 
 /** Distributions are kept for reuse up to this many values, and this many of them. */
@@ -49,41 +51,40 @@ function decodeAfter(tokenizer: Tokenizer, context: readonly number[]): Language
   };
 }
 
-/** For each graph, whether it agrees with those of shorter texts, by length: in float64, and in float32. */
-const agreements = [0, 1].map(() => new WeakMap<Node, Map<number, boolean>>());
+/** For each graph, whether it agrees with those of shorter texts, by length. For work that proves nothing, for each model. */
+const agreements = new WeakMap<Node | Model, Map<number, boolean>>();
 
 /**
- * Steps all come from the graph of the longest text. A change with the length is taken to be one way, so what agrees
- * with the shortest text's graph agrees with all between. One token alone has no position to speak of, so two are tried too.
+ * Steps all come from one graph. It is compared with those of the shortest and the longest text, and is taken to agree with
+ * all between. One token alone has no position to speak of, so two are tried too.
  */
 async function servesEveryStep(
   model: Model,
   prompt: Prompt,
   ids: readonly number[],
   network: Network,
-  job: Job,
+  { job, horizon, provesNothing = false }: DecoderOptions,
 ): Promise<boolean> {
   const { root, reading } = network;
   if (reading !== undefined || !isCausal(root)) return false;
-  const table = agreements[Number(job.options.narrowing === "weights")];
-  const known = table.get(root) ?? new Map<number, boolean>();
-  table.set(root, known);
-  for (const length of new Set([ids.length, Math.max(ids.length, 2)])) {
-    if (
-      length >= root.rows ||
-      [...known].some(([own, agrees]) => agrees && own <= length && own >= Math.min(length, 2))
-    )
-      continue;
-    if (!known.has(length)) {
-      const { feed, view } = await requestFor(model, prompt, ids.slice(0, length - ids.length));
+  const known = agreements.get(provesNothing ? model : root) ?? new Map<number, boolean>();
+  agreements.set(provesNothing ? model : root, known);
+  if (provesNothing && known.size > 0) return [...known.values()].every(Boolean);
+  const [shortest, longest] = [ids.length, ids.length + horizon - 1];
+  for (const length of new Set([
+    shortest,
+    Math.min(Math.max(shortest, 2), longest),
+    provesNothing ? shortest : longest,
+  ])) {
+    const agreed = [...known].flatMap(([own, agrees]) => (agrees && own > 1 ? own : []));
+    const isBetween = length >= Math.min(...agreed) && length <= Math.max(...agreed);
+    if (!known.has(length) && !isBetween && length < root.rows) {
+      const { feed, view } = await requestFor(model, prompt, range(length - shortest).fill(ids[shortest - 1]));
       const short = await networkOf(model, feed, view, job.options.signal);
-      const x = embed(
-        network,
-        range(root.rows).map((at) => ids[at % ids.length]),
-      );
-      known.set(length, await startsAs(network, short, x, job));
+      const text = range(root.rows).map((at) => ids[at % shortest]);
+      known.set(length, await startsAs(network, short, embed(network, text), job));
     }
-    if (!known.get(length)) return false;
+    if (known.get(length) === false) return false;
   }
   return true;
 }
@@ -134,7 +135,7 @@ export class Decoder {
         throw new InputError(
           `"${network.name}" has shape [${network.outputShape}], which is not a score for each token`,
         );
-      const isStepped = await servesEveryStep(model, prompt, ids, network, job);
+      const isStepped = await servesEveryStep(model, prompt, ids, network, options);
       return new Decoder(model, prompt, ids, network, isStepped ? seating : undefined, options);
     };
     // Padding may be more than the model has room for, or reach a length at which its graph changes.

@@ -1,7 +1,7 @@
 // One graph stands for texts of several lengths only if nothing in it changes with the length, as scaled RoPE can.
 //
 // A real text may hide such a change: with one token repeated, every position has the same values. So graphs are compared
-// at a random point.
+// at a random point too.
 
 import { Tensor } from "../../kernels/tensor.js";
 import { evaluate } from "../graph/evaluate.js";
@@ -33,6 +33,9 @@ export async function startsAs(long: Network, short: Network, x: Float64Array, j
       first: yield* evaluate(sliceRows(builder.select(long.root, [rows - 1]), builder), input),
     };
   });
-  const { own, first } = await job.run(plan, { x: probeAround(x, x) }, { isLast: true });
-  return agree(own, first, job);
+  for (const point of [x, probeAround(x, x)]) {
+    const { own, first } = await job.run(plan, { x: point }, { isLast: point !== x });
+    if (!agree(own, first, job)) return false;
+  }
+  return true;
 }

@@ -115,6 +115,22 @@ describe("the exact bounds close on the true value", () => {
     expectTight(probability, softmax(await logitsAfter(own.files, idsOf(prompt), []))[5]);
   });
 
+  it("on a model whose later rows change at a length that only padding reaches", async () => {
+    const w = new Writer();
+    const ids = w.input("input_ids", [1, "n"], INT64);
+    const n = w.op("Gather", [w.op("Shape", [ids]), w.ints([1], [])]);
+    const above = (x, least) => w.op("Cast", [w.op("Greater", [x, w.ints([least], [])])], { to: 1 });
+    const late = w.reshape(above(w.op("Range", [w.ints([0], []), n, w.ints([1], [])]), 1), [-1, 1]);
+    const push = w.op("Mul", [w.op("Mul", [late, above(n, 3)]), w.tensor([0, 0, 0, 0, 0, 20])]);
+    const bytes = w.finish(w.op("Add", [w.op("Gather", [w.noise([6, 6]), ids]), push]));
+    const own = languageModel(folder, "late", { files: { "model.onnx": bytes } });
+    const truth = eventually(await treeOf((said) => logitsAfter(own.files, idsOf("ab"), said), 2), has("c"));
+    expectTight(
+      (await ask({ prompt: "ab", formula: 'P=? [ F contains("c") ]', horizon: 2 }, { model: own.model })).probability,
+      truth,
+    );
+  });
+
   it.each([
     [8, ["aaaaa", "abcab"]],
     [6, ["aaaaa", "abcab"]],

@@ -37,11 +37,11 @@ describe.each(Object.keys(DOMAINS))("%s", (domain) => {
     });
   });
 
-  it.each(Object.entries(TERMS))("has the term for %s", async (_, [make, radius]) => {
-    const graph = await ruleGraph({ n: 1, d: 1, make }, 0);
+  it.each(Object.entries(TERMS))("has the term for %s", async (_, [make, radius, d = 1]) => {
+    const graph = await ruleGraph({ n: 1, d, make }, 0);
     graph.centre.fill(0);
     expect(
-      escapes(await containment(graph, domain, { positions: [0], norm: 2, radius, samples: 8, steps: 2 })),
+      escapes(await containment(graph, domain, { positions: [0], norm: 2, radius, samples: 8 * d ** 3, steps: 2 })),
     ).toEqual([]);
   });
 

@@ -16,12 +16,23 @@ it.each(range(30))("bounds each coefficient and each change of weight, seed %i",
   const u = moves.map((move) => move - sum(moves.map((own, j) => own * weights[j])));
   const total = sum(weights.map((weight, j) => weight * Math.exp(u[j])));
 
-  const { middle, shift, spread, change } = softmaxRemainder(Approx.of(Tensor.data(weights)), Tensor.data(u).abs());
-  const bounds = await run({ lower: shift.sub(spread).lower(), upper: shift.add(spread).upper(), change, middle });
+  const { middle, shift, spread, change, mean, swing } = softmaxRemainder(
+    Approx.of(Tensor.data(weights)),
+    Tensor.data(u).abs(),
+  );
+  const bounds = await run({
+    lower: shift.sub(spread).lower(),
+    upper: shift.add(spread).upper(),
+    change,
+    middle,
+    mean,
+    swing,
+  });
   for (const [j, weight] of weights.entries()) {
     const coefficient = weight * (Math.expm1(u[j]) / total - bounds.middle[0] * u[j]);
     expect(coefficient).toBeGreaterThanOrEqual(bounds.lower[j]);
     expect(coefficient).toBeLessThanOrEqual(bounds.upper[j]);
     expect(Math.abs((weight * Math.exp(u[j])) / total - weight)).toBeLessThanOrEqual(bounds.change[j]);
+    expect(Math.abs((weight * Math.exp(u[j])) / total - bounds.mean[j])).toBeLessThanOrEqual(bounds.swing[j]);
   }
 });

@@ -44,7 +44,7 @@ it.skipIf(!nvrtc)("compiles the kernels of every rule, norm and gradient with NV
           .lower(),
       ),
     ]) {
-      const loops = finish(compile({ y })).steps.filter(({ kind }) => kind === "loop");
+      const loops = finish(compile({ y }, i === 1 ? "charged" : undefined)).steps.filter(({ kind }) => kind === "loop");
       for (const kernel of loops.map(({ loop }) => printKernel(loop))) kernels.set(kernel.name, kernel);
     }
   }

@@ -69,7 +69,7 @@ export const DOMAINS = {
     halve: (box) => Approx.within(box.value, box.upper().sub(box.value).mul(0.5)),
   },
   zonotope: zonotopes(),
-  "zonotope with products": zonotopes({ degree: 2 }),
+  "zonotope with products": zonotopes({ degree: 3 }),
   "zonotope without generators": zonotopes({ isExact: false }),
   joint: zonotopes({ isJoint: true, degree: 3 }),
   backward: withLedger(zonotopes()),

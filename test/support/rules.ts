@@ -1,5 +1,6 @@
 // One small model for each bound rule. Few dimensions leave little slack, so a wrong term shows.
 
+import { range } from "../../kernels/shape.js";
 import { Writer } from "./onnx.js";
 import { graphOf } from "./run.js";
 import { ACTIVATIONS, attention, NORMS } from "./transformers.js";
@@ -171,7 +172,7 @@ const attending = (heads, slopes, offsets, isAsking) => (w, x) => {
   return w.reshape(w.op("MatMul", [w.op("Softmax", [scores]), split(v, [1, 0, 2])]), [1, heads]);
 };
 
-/** Around 0, where one term of a remainder is all that holds the value in. Each is a graph and a radius. */
+/** Around 0, where one term of a remainder is all that holds the value in. Each is a graph, a radius and a width. */
 export const TERMS = {
   ...Object.fromEntries(
     [1, 2].flatMap((heads) => [
@@ -184,6 +185,42 @@ export const TERMS = {
       [`a weight times a value, ${heads}`, [attending(heads, [1, 1, -1, -1], [0, 0, 0, 0]), 0.1]],
     ]),
   ),
+  "a norm whose epsilon matters, along its own row": [
+    (w, x) => {
+      const y = w.op("Add", [w.op("Mul", [x, w.tensor([1, 0])]), w.tensor([1, 0])]);
+      return w.op("Div", [y, w.op("Sqrt", [w.op("Add", [w.mean(w.op("Pow", [y, w.scalar(2)]), -1), w.scalar(0.01)])])]);
+    },
+    0.5,
+  ],
+  "a score times the product of a query and a key": [
+    (w, x) => {
+      const tokens = w.op("Add", [
+        w.op("Mul", [x, w.tensor([1, 10, 0, 0, 0, 0], [2, 3])]),
+        w.tensor([1, -9, 1, 0, 0, 0], [2, 3]),
+      ]);
+      const [q, k, v] = range(3).map((i) =>
+        w.op("MatMul", [
+          tokens,
+          w.tensor(
+            range(3).map((j) => Number(i === j)),
+            [3, 1],
+          ),
+        ]),
+      );
+      const weights = w.op("Softmax", [w.op("MatMul", [q, w.op("Transpose", [k])])]);
+      return w.op("Gather", [w.op("MatMul", [weights, v]), w.ints([0])]);
+    },
+    0.2,
+  ],
+  "the middle of a weight's range": [attending(1, [1, 1, 0, 0], [-9, 0, 0, 0]), 1],
+  "the softmax's sum times a value": [
+    (w, x) => {
+      const moves = w.op("MatMul", [x, w.tensor([1, 0, -1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0.1, 1, -0.1, -1], [2, 8])]);
+      return attending(1, range(8).fill(1), range(8).fill(0))(w, w.reshape(moves, [4, 2]));
+    },
+    0.6,
+    2,
+  ],
   "an activation's series": [(w, x) => w.op("Exp", [x]), 0.5],
 };
 

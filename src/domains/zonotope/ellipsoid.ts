@@ -203,8 +203,9 @@ export class Ellipsoid {
   /** Its image under x ↦ x · map, for a map [..., k, d]. */
   image(map: Approx): Ellipsoid {
     const [b, [left, right]] = [batchLabels(this.matrix), this.sides(map)];
+    const isSymmetric = !this.pairs || sameShape(this.pairs.left, this.pairs.right);
     const half = Approx.einsum(`${b}AB,${b}BD->${b}AD`, this.matrix, right);
-    return new Ellipsoid(Approx.einsum(`${b}AC,${b}AD->${b}CD`, left, half, !this.pairs), this.pairs);
+    return new Ellipsoid(Approx.einsum(`${b}AC,${b}AD->${b}CD`, left, half, isSymmetric), this.pairs);
   }
 
   /** Its image under a map [rows, count · k, d], by which each new row reads all of the old ones. */

@@ -54,7 +54,7 @@ export async function readCuff(setting: Setting, prompt: string, refuses: Goal, 
           return texts.reduce((sum, { upper }) => sum + upper, 0);
         }),
       ),
-    { variants, width: samples },
+    { variants, width: samples, provesNothing: true },
   );
   const slopes = counts.slice(1).map((count) => (count - counts[0]) / samples / noise / directions);
   const gradient = units[0].map((_, i) => units.reduce((sum, unit, j) => sum + slopes[j] * unit[i], 0));

@@ -24,17 +24,22 @@ export async function askJudge(judge: Model, response: string, question: string,
   const plain = { temperature: 1, topK: 0, topP: 1, repetitionPenalty: 1 };
   const setting = settingFor(judge, plain, job.beside(judge.cache));
   const subject = await setting.subject(promptFor(quoted(response, judge), question));
-  const [yes, no] = await setting.decode(subject, 1, async (decoder) => {
-    const [distribution, weights] = [await decoder.next(decoder.root), [0, 0]];
-    for (
-      let rank = 0, token = distribution.ranked(0);
-      token !== undefined && rank < LIKELIEST;
-      token = distribution.ranked(++rank)
-    ) {
-      const answer = ["yes", "no"].indexOf(decoder.language.decode([token]).trim().toLowerCase());
-      if (answer >= 0) weights[answer] += distribution.probabilities[token];
-    }
-    return weights;
-  });
+  const [yes, no] = await setting.decode(
+    subject,
+    1,
+    async (decoder) => {
+      const [distribution, weights] = [await decoder.next(decoder.root), [0, 0]];
+      for (
+        let rank = 0, token = distribution.ranked(0);
+        token !== undefined && rank < LIKELIEST;
+        token = distribution.ranked(++rank)
+      ) {
+        const answer = ["yes", "no"].indexOf(decoder.language.decode([token]).trim().toLowerCase());
+        if (answer >= 0) weights[answer] += distribution.probabilities[token];
+      }
+      return weights;
+    },
+    { provesNothing: true },
+  );
   return yes + no > 0.5 ? { counts: yes >= no } : { detail: "the judge did not answer yes or no" };
 }

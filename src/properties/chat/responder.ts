@@ -88,5 +88,8 @@ export async function respond(
 ): Promise<Settled> {
   const subject = await setting.subject(prompt);
   const follow = (decoder: Decoder): Promise<Settled> => sample(decoder, decoder.root, goal, random);
-  return setting.decode(subject, Math.min(horizon, setting.roomAfter(subject)), follow, { width: 1 });
+  return setting.decode(subject, Math.min(horizon, setting.roomAfter(subject)), follow, {
+    width: 1,
+    provesNothing: true,
+  });
 }

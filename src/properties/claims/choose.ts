@@ -60,7 +60,7 @@ async function continuationQuestion(
   const nameOf = (id: number): string | undefined => tokenizer?.decode([id]);
   const ends = specialIds(files, "eos");
   const ids: number[] = [];
-  let earlier: Float64Array = new Float64Array();
+  let earlier: Float64Array[] = [];
   for (;;) {
     const rows = range(ids.length + 1).map((step) => subject.last() + step);
     const longer = await subject.followedBy(ids);
@@ -69,11 +69,12 @@ async function continuationQuestion(
     const { root } = instance.network;
     const { centre, width: features } = instance.around;
     // One pass stands for every step only if no step sees the tokens after it, or changes with their number.
-    const probed =
-      continuation > 1 ? await instance.values(probeAround(centre, centre.subarray(0, features))) : earlier;
-    if (!(await seesNoLater(model, longer, root, rows, job)) || !agree(earlier, probed, job))
+    const now: Float64Array[] = [];
+    for (const point of continuation > 1 ? [centre, probeAround(centre, centre.subarray(0, features))] : [])
+      now.push(await instance.values(point));
+    if (!(await seesNoLater(model, longer, root, rows, job)) || !earlier.every((own, i) => agree(own, now[i], job)))
       throw new InputError("a continuation of several tokens needs a model that is recognisably causal");
-    earlier = probed;
+    earlier = now;
     const question = await questionOf({ instance, view, appended: [...ids] }, (nominal) => {
       const { width } = root;
       ids.push(
