@@ -7,8 +7,8 @@ import { freemem, totalmem } from "node:os";
 import { setImmediate } from "node:timers/promises";
 import tf from "@tensorflow/tfjs-core";
 import type { Gemm } from "./gemm.js";
+import type { Kernel } from "./launch.js";
 import type { Loop } from "./loop.js";
-import type { Kernel } from "./plan.js";
 import type { Task } from "./task.js";
 import type { Values } from "./tensor.js";
 

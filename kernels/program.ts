@@ -2,8 +2,9 @@
 
 import { type Block, BYTES_PER_VALUE, capacityFor, type Device, type Replay } from "./device.js";
 import { OutOfMemoryError } from "./errors.js";
+import { split, workOf } from "./launch.js";
 import type { Loop } from "./loop.js";
-import { type Plan, split, workOf } from "./plan.js";
+import type { Plan } from "./plan.js";
 import { finishWithPauses } from "./task.js";
 import type { Values } from "./tensor.js";
 

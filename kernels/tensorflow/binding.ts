@@ -9,7 +9,7 @@ import { dirname, join } from "node:path";
 import { OutOfMemoryError, UnavailableError } from "../errors.js";
 import type { Shape } from "../shape.js";
 
-export const PACKAGE = "@tensorflow/tfjs-node-gpu";
+const PACKAGE = "@tensorflow/tfjs-node-gpu";
 
 /** TF_DataType and TF_AttrType, from TensorFlow's C interface. */
 export const [FLOAT, DOUBLE, INT32] = [1, 2, 3];

@@ -18,7 +18,7 @@ export interface Region extends Balls {
 }
 
 /** [rows, positions]: 1 where the row is that position, else 0. */
-export function membership({ centre, positions }: Region): Tensor {
+function membership({ centre, positions }: Region): Tensor {
   const [rows] = centre.shape;
   const table = new Float32Array(rows * positions.length);
   for (const [i, row] of positions.entries()) table[row * positions.length + i] = 1;

@@ -7,10 +7,10 @@ import type { Effort } from "../search/attack.js";
 import { lengthOf, rowOf } from "../search/balls.js";
 import type { Job, Progress } from "../search/job.js";
 import { bracket, extrapolate, type Search } from "../search/radius.js";
-import { chooseQuestion } from "./claims/choose.js";
+import { chooseQuestion, nominalFindings } from "./claims/choose.js";
 import { type Claim, smallest, TIE } from "./claims/claim.js";
 import { type Contracts, describeHeads } from "./heads.js";
-import { allFinite, type Box, type Instance, NOT_FINITE } from "./instance.js";
+import { allFinite, type Box, type Instance } from "./instance.js";
 import { Ladder } from "./ladder.js";
 import { refine, skeletonFrom } from "./refine.js";
 import { Refuter } from "./refuter.js";
@@ -173,18 +173,12 @@ export async function decideRobustness(
   const findings: Findings = { kind: "robustness", ...openFindings(subject, domain), ...asked, margin: {} };
   begin(() => findings);
 
-  const { instance, nominal, claim } = await chooseQuestion(model, subject, property, job);
-  findings.output = instance.network.name;
-  if (!claim) {
-    Object.assign(findings, NOT_FINITE);
-    return;
-  }
-  const margins = claim.at(nominal);
-  Object.assign(findings, claim.statement, {
-    scores: claim.outcome(nominal).scores,
-    margin: { nominal: claim.least(margins) },
-  });
+  const question = await chooseQuestion(model, subject, property, job);
+  const { instance, nominal, claim } = question;
+  Object.assign(findings, { output: instance.network.name }, nominalFindings(question));
+  if (!claim) return;
 
+  const margins = claim.at(nominal);
   const [ladder, refuter] = [new Ladder(instance, claim, domain), new Refuter(instance, claim, nominal)];
   const witness = await refuter.atCentre();
   if (witness) {

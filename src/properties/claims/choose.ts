@@ -8,7 +8,7 @@ import { agree, probeAround } from "../../model/lengths.js";
 import { isGenerative, isMultiLabel, labelsOf, type Model, portFor, specialIds } from "../../model/model.js";
 import { networkOf, type View } from "../../model/network.js";
 import type { Job } from "../../search/job.js";
-import { Instance } from "../instance.js";
+import { Instance, NOT_FINITE } from "../instance.js";
 import type { Subject } from "../subject.js";
 import type { Keeping } from "../types.js";
 import type { Claim } from "./claim.js";
@@ -27,6 +27,12 @@ export interface Question {
   /** Absent if those are not finite. */
   readonly claim?: Claim;
 }
+
+/** What a result says of the unperturbed input. */
+export const nominalFindings = ({ claim, nominal }: Question): object =>
+  claim
+    ? { ...claim.statement, scores: claim.outcome(nominal).scores, margin: { nominal: claim.least(claim.at(nominal)) } }
+    : NOT_FINITE;
 
 async function questionOf(asked: Omit<Question, "nominal">, make: (nominal: Float64Array) => Claim): Promise<Question> {
   const nominal = await asked.instance.values(asked.instance.around.centre);

@@ -7,8 +7,7 @@ import type { Model } from "../../model/model.js";
 import type { Job } from "../../search/job.js";
 import { countVariants } from "../../text/count.js";
 import { type Edit, editsOf, type Site, sitesOf } from "../../text/edits.js";
-import { chooseQuestion } from "../claims/choose.js";
-import { NOT_FINITE } from "../instance.js";
+import { chooseQuestion, nominalFindings } from "../claims/choose.js";
 import { subjectOf } from "../subject.js";
 import type { Draft } from "../types.js";
 import { boundHull } from "./hull.js";
@@ -190,15 +189,8 @@ export async function decideEdits(
     variants: `${counts.reduce((a, b) => a + b)}`,
     words: sites.map(({ word, options }) => ({ word, edits: options.length })),
   });
-  if (!claim) {
-    Object.assign(findings, NOT_FINITE);
-    return;
-  }
-  const margins = claim.at(nominal);
-  Object.assign(findings, claim.statement, {
-    scores: claim.outcome(nominal).scores,
-    margin: { nominal: claim.least(margins) },
-  });
+  Object.assign(findings, nominalFindings(question));
+  if (!claim) return;
   const space = new Space(model, { text, pair }, sites, subject, { ...question, claim });
   const search = new Search(space, counts, findings);
   if (!search.see([space.judged([], nominal)])) await search.decide(domain);
