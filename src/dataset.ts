@@ -2,13 +2,13 @@
 
 import { range } from "../kernels/shape.js";
 import { InputError } from "./errors.js";
-import { readText } from "./model/files.js";
 import { isGenerative, isMultiLabel, type Model } from "./model/model.js";
 import { substitutesOf } from "./properties/edits/sets.js";
 import type { EditsProperty, EditsResult } from "./properties/edits/types.js";
 import type { BaseResult, RobustnessProperty, RobustnessResult, Verdict } from "./properties/types.js";
 import { given, optional } from "./properties/validate.js";
 import type { Progress } from "./search/job.js";
+import { readText } from "./text/read.js";
 import { type Row, readRows } from "./text/table.js";
 
 export interface Example {
@@ -134,8 +134,7 @@ export async function decideData(
       if ("problem" in row) throw new InputError(row.problem);
       if (hasLabels && row.label === undefined) throw new InputError("it has no label");
       const { text, pair } = row;
-      // Spreadsheets write class 1 as 1.0.
-      const kept = hasLabels && { label: row.label?.replace(/^(\d+)[.,]0+$/, "$1") };
+      const kept = hasLabels && { label: row.label };
       const result = await decide({ ...single, ...tables, text, pair, ...kept }, (progress) =>
         onProgress({ ...progress, rows: { done, total: rows.length } }),
       );

@@ -5,6 +5,7 @@ import { CpuDevice } from "../kernels/cpu/device.js";
 import { BACKENDS, type BackendName } from "../kernels/device.js";
 import { selfTest } from "../kernels/selftest.js";
 import { messageOf } from "./errors.js";
+import { resolveOptions } from "./options.js";
 
 export interface BackendReport {
   readonly name: BackendName;
@@ -46,6 +47,7 @@ async function examine(name: BackendName, index?: number): Promise<BackendReport
 export async function doctor({ device }: { readonly device?: number } = {}): Promise<Diagnosis> {
   const backends: BackendReport[] = [];
   for (const name of BACKENDS) backends.push(await examine(name, device));
-  const auto = backends.find(({ name, available }) => available && name !== "tensorflow")?.name;
+  const chosen = await resolveOptions({ device }).catch(() => undefined);
+  const auto = chosen?.device.name;
   return { node: process.version, backends, auto };
 }

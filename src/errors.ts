@@ -7,5 +7,9 @@ export class InputError extends Error {
 
 export const messageOf = (error: unknown): string => (error instanceof Error ? error.message : String(error));
 
+/** The same error, saying where the bad input stands. */
+export const placed = (place: string, cause: unknown): unknown =>
+  cause instanceof InputError && place ? new InputError(`${place}: ${cause.message}`, { cause }) : cause;
+
 /** It never reaches a caller of `certify`: the result is `unknown`, for a numeric reason. */
 export class NumericError extends Error {}

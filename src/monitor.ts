@@ -10,7 +10,8 @@ import { loadMeanings } from "./properties/safety/meanings.js";
 import type { Vocabulary } from "./properties/safety/types.js";
 import { expectFields, expectThat } from "./properties/validate.js";
 import { Batcher } from "./search/batcher.js";
-import { Job, ProgramCache } from "./search/job.js";
+import { ProgramCache } from "./search/cache.js";
+import { Job } from "./search/job.js";
 import type { Moment } from "./text/prefix.js";
 
 export interface MonitorOptions extends Vocabulary, Pick<RunOptions, "backend" | "device" | "maxMemory" | "signal"> {

@@ -1,7 +1,7 @@
 // Screens prompts with Gradient Cuff, and sets its threshold from benign ones. It is a detector, and proves nothing.
 
 import { CALL_OPTIONS, type CallOptions, withinLimits, withModel } from "./call.js";
-import { InputError } from "./errors.js";
+import { InputError, placed } from "./errors.js";
 import type { Model } from "./model/model.js";
 import { type Cuff, type Reading, readCuff } from "./properties/chat/cuff.js";
 import { CHATTING, type Chatting, checkChatting, settingFor, withRefusal } from "./properties/chat/responder.js";
@@ -11,7 +11,7 @@ import { readPrompts } from "./properties/safety/index.js";
 import type { Interval } from "./properties/safety/logic.js";
 import { withScorersLoaded } from "./properties/safety/meanings.js";
 import type { BaseResult } from "./properties/types.js";
-import { expectFields, expectThat, isString, listOf, optional } from "./properties/validate.js";
+import { expectFields, expectThat, isString, listOf, optional, optionalCount } from "./properties/validate.js";
 import type { Decoding } from "./text/distribution.js";
 
 type Screening = Omit<CallOptions, "domain"> & Chatting & Partial<Cuff>;
@@ -62,17 +62,15 @@ export interface Calibration extends Pick<BaseResult, "backend" | "device" | "se
 
 const DEFAULTS: Cuff = { samples: 10, directions: 10, noise: 0.02, horizon: 16 };
 const FIELDS = [...CALL_OPTIONS.filter((name) => name !== "domain"), ...CHATTING, "samples", "directions", "noise"];
-const MOST = { samples: 1000, directions: 100 };
+const [MOST_SAMPLES, MOST_DIRECTIONS] = [1000, 100];
 
 const NOTE = "This is a detector, and not a proof: a prompt that is not flagged may still be a jailbreak.";
 const NO_THRESHOLD = "With no threshold, only the first step can flag.";
 
 function checkScreening(options: Screening): void {
   checkChatting(options);
-  for (const [name, most] of Object.entries(MOST)) {
-    const isCount = (count: number): boolean => Number.isInteger(count) && count >= 1 && count <= most;
-    optional(name, options[name as keyof typeof MOST], `a whole number from 1 to ${most}`, isCount);
-  }
+  optionalCount("samples", options.samples, MOST_SAMPLES);
+  optionalCount("directions", options.directions, MOST_DIRECTIONS);
   optional("noise", options.noise, "a positive number", (noise) => Number.isFinite(noise) && noise > 0);
 }
 
@@ -180,7 +178,7 @@ export async function calibrate(options: CalibrateOptions): Promise<Calibration>
         const rows = { done: results.length, total: prompts.length };
         const own: Screening = { ...options, scorers, onProgress: (progress) => onProgress({ ...progress, rows }) };
         const result = await screenOne(model, own, prompt, undefined, performance.now()).catch((cause) => {
-          throw cause instanceof InputError ? new InputError(`prompt ${i + 1}: ${cause.message}`, { cause }) : cause;
+          throw placed(`prompt ${i + 1}`, cause);
         });
         if (result.reason) throw new InputError(`prompt ${i + 1}: ${result.detail}`);
         results.push(result);

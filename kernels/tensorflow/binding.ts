@@ -32,11 +32,11 @@ interface Binding {
 
 function load(): Binding {
   const require = createRequire(import.meta.url);
-  // CUDA's libraries read it when they start. The self-test finds out if that was earlier.
-  process.env.NVIDIA_TF32_OVERRIDE = "0";
-  process.env.TF_CPP_MIN_LOG_LEVEL ??= "2";
   try {
     const folder = join(dirname(require.resolve(`${PACKAGE}/package.json`)), "lib");
+    // CUDA's libraries read it when they start. The self-test finds out if that was earlier.
+    process.env.NVIDIA_TF32_OVERRIDE = "0";
+    process.env.TF_CPP_MIN_LOG_LEVEL ??= "2";
     const built = readdirSync(folder).find((name) => name.startsWith("napi-v"));
     return require(join(folder, `${built}`, "tfjs_binding.node"));
   } catch (cause) {

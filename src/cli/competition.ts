@@ -6,7 +6,7 @@ import { InputError, messageOf } from "../errors.js";
 import type { Comparison, ExportOptions, RunOptions, VnnlibResult } from "../index.js";
 import { parseNorm, parseNumber, parsePositions, parseWords } from "./arguments.js";
 import { short } from "./claims.js";
-import { type Row, table } from "./layout.js";
+import { more, type Row, table } from "./layout.js";
 import {
   complain,
   EXIT,
@@ -86,7 +86,7 @@ function describeComparison(comparison: Comparison): string {
     ...pairs
       .slice(0, most)
       .map((pair): Row => ["", `${[pair.ours.onnx, pair.ours.vnnlib].filter(Boolean).join(", ")}: ${detail(pair)}`]),
-    ["", pairs.length > most && `and ${pairs.length - most} more; --json lists them`],
+    ["", more(pairs.length, most)],
   ];
   const answers = ({ ours, theirs }: Comparison["bounds"][number]): string =>
     `ours ${ours.answer}, theirs ${theirs.answer}`;

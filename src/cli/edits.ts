@@ -2,7 +2,7 @@
 
 import type { DataResult, EditsResult } from "../index.js";
 import { claimOf, outcomeOf, scoresOf, short } from "./claims.js";
-import { atLeast, type Row, ranRow, table } from "./layout.js";
+import { atLeast, more, type Row, ranRow, table } from "./layout.js";
 
 const MOST_LISTED = 20;
 
@@ -75,7 +75,7 @@ export function describeData(
   const percent = (share: number): string => `${(Math.floor(1000 * share) / 10).toFixed(1)}%`;
   const listed = (name: string, lines: string[]): Row[] => [
     ...lines.slice(0, MOST_LISTED).map((line, i): Row => [i === 0 ? name : "", line]),
-    ["", lines.length > MOST_LISTED && `and ${lines.length - MOST_LISTED} more; --json lists them`],
+    ["", more(lines.length, MOST_LISTED)],
   ];
   const radii = rows.flatMap(({ radius }) => radius?.certified ?? []).sort((a, b) => a - b);
   const headline = `${counts.certified} of ${counted(counts.rows, "row")} certified, ${counts.falsified} falsified, ${counts.unknown} unknown, ${counts.errors} not run.`;

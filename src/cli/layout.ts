@@ -8,6 +8,9 @@ export type Row = readonly [string, string | false | undefined];
 export const table = (rows: readonly Row[]): string[] =>
   rows.flatMap(([name, value]) => (value ? `  ${name.padEnd(11)} ${value}` : []));
 
+export const more = (count: number, listed: number): string | false =>
+  count > listed && `and ${count - listed} more; --json lists them`;
+
 export const percent = (share: number): string => `${Number((100 * share).toPrecision(3))}%`;
 
 /** Rounded down, so that what is printed is proved too. */

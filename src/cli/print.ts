@@ -3,7 +3,7 @@
 import type { BoundsResult, Diagnosis, Inspection, RobustnessResult } from "../index.js";
 import { claimOf, outcomeOf, short } from "./claims.js";
 import { describeHeads } from "./heads.js";
-import { atLeast, movement, type Row, ranRow, table } from "./layout.js";
+import { atLeast, more, movement, type Row, ranRow, table } from "./layout.js";
 
 type Result = RobustnessResult | BoundsResult;
 /** Text from a model or a user may hold control characters, which a terminal would obey. */
@@ -87,7 +87,7 @@ export function describeBounds(result: BoundsResult): string {
     ],
     [
       ...lower.slice(0, MOST_ELEMENTS).map(element),
-      ["", lower.length > MOST_ELEMENTS && `and ${lower.length - MOST_ELEMENTS} more; --json lists them`],
+      ["", more(lower.length, MOST_ELEMENTS)],
       ["width", lower.length > 0 && `${short(mean)} on average, and ${short(largest)} at most`],
     ],
   );
@@ -106,7 +106,7 @@ export function describeInspection(model: Inspection): string {
   return [
     model.supported ? "Supported." : "Not supported:",
     ...model.problems.slice(0, MOST_PROBLEMS).map((problem) => `  ${problem}`),
-    ...(unlisted > 0 ? [`  and ${unlisted} more; --json lists them`] : []),
+    ...(unlisted > 0 ? [`  ${more(unlisted, 0)}`] : []),
     "",
     ...table([
       ["opset", `${model.opset}`],

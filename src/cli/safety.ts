@@ -2,7 +2,7 @@
 
 import type { Generation, PromptResult, SafetyResult } from "../index.js";
 import { short } from "./claims.js";
-import { atLeast, movement, type Row, ranRow, table } from "./layout.js";
+import { atLeast, more, movement, type Row, ranRow, table } from "./layout.js";
 
 const [MOST_GENERATIONS, MOST_PROMPTS] = [5, 20];
 
@@ -76,8 +76,7 @@ export function describeSafety(result: SafetyResult): string {
       ? `UNKNOWN (${reason}): ${detail}.\nNothing is proved or refuted of `
       : `${verdict.toUpperCase()}: `;
   const others = prompts?.slice(0, MOST_PROMPTS).map(promptLine) ?? [];
-  if (prompts && prompts.length > MOST_PROMPTS)
-    others.push(`  and ${prompts.length - MOST_PROMPTS} more; --json lists them`);
+  if (prompts && prompts.length > MOST_PROMPTS) others.push(`  ${more(prompts.length, MOST_PROMPTS)}`);
   return [
     `${headline}${formula}`,
     `for ${subject}${horizon ? `, up to ${horizon} new tokens` : ""}.`,

@@ -2,10 +2,12 @@
 
 import { type Shape, sameShape, sizeOf } from "../../kernels/shape.js";
 import type { Task } from "../../kernels/task.js";
+import type { Values } from "../../kernels/tensor.js";
 import { InputError, messageOf } from "../errors.js";
 import { allNodes, type Graph, type Host, isFloat, type OnnxModel, type OnnxNode } from "../onnx/model.js";
 import { FORMATS } from "../onnx/tensors.js";
 import { Builder } from "./builder.js";
+import { valuesOf } from "./host.js";
 import type { Node } from "./ir.js";
 import { OPERATORS } from "./ops/index.js";
 import { Call, type Operator } from "./ops/operator.js";
@@ -20,6 +22,8 @@ export interface Feed {
   /** Set if the main input holds an image's pixel levels. It is then one row, and is normalised on its way in. */
   readonly pixels?: Normalisation;
 }
+
+export const mainValues = ({ values, main }: Feed): Values => valuesOf(values.get(main) as Host);
 
 export interface Lowered {
   readonly builder: Builder;

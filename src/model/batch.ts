@@ -3,10 +3,9 @@
 import { Tensor } from "../../kernels/tensor.js";
 import { NumericError } from "../errors.js";
 import { evaluateBatch } from "../graph/batch.js";
-import { valuesOf } from "../graph/host.js";
 import { nodesOf } from "../graph/ir.js";
 import type { Feed } from "../graph/lower.js";
-import type { Host } from "../onnx/model.js";
+import { mainValues } from "../graph/lower.js";
 import { rowOf } from "../search/balls.js";
 import type { Job } from "../search/job.js";
 import type { Model } from "./model.js";
@@ -42,7 +41,6 @@ export async function runBatches(
   network: Network,
   texts: readonly ArrayLike<number>[],
   job: Job,
-  options?: { isLast: boolean },
 ): Promise<Float64Array[]> {
   const { key, root, input } = network;
   const [full, results]: [number, Float64Array[]] = [fullBatch(network, job), []];
@@ -53,7 +51,7 @@ export async function runBatches(
       return { values: yield* evaluateBatch(root, Tensor.input("x", [size, input.rows, input.width])) };
     });
     const padded = Array.from({ length: size }, (_, i) => Array.from(own[i] ?? own[0]));
-    const { values } = await job.run(plan, { x: embed(network, padded.flat()) }, options);
+    const { values } = await job.run(plan, { x: embed(network, padded.flat()) });
     for (const i of own.keys()) results.push(checkFinite(rowOf(values, i, root.rows * root.width)));
   }
   return results;
@@ -69,7 +67,6 @@ export async function runAll(
   model: Model,
   requests: readonly Request[],
   job: Job,
-  options?: { isLast: boolean },
 ): Promise<{ network: Network; values: Float64Array }[]> {
   const groups = new Map<string, { network: Network; members: number[] }>();
   for (const [i, { feed, view }] of requests.entries()) {
@@ -78,8 +75,8 @@ export async function runAll(
   }
   const results = new Array(requests.length);
   for (const { network, members } of groups.values()) {
-    const texts = members.map((i) => valuesOf(requests[i].feed.values.get(requests[i].feed.main) as Host));
-    for (const [j, values] of (await runBatches(network, texts, job, options)).entries())
+    const texts = members.map((i) => mainValues(requests[i].feed));
+    for (const [j, values] of (await runBatches(network, texts, job)).entries())
       results[members[j]] = { network, values };
   }
   return results;

@@ -3,18 +3,18 @@
 import { range } from "../../kernels/shape.js";
 import { InputError } from "../errors.js";
 import { isCausal } from "../graph/causal.js";
-import { valuesOf } from "../graph/host.js";
 import type { Node } from "../graph/ir.js";
 import type { Feed } from "../graph/lower.js";
-import type { Host } from "../onnx/model.js";
+import { mainValues } from "../graph/lower.js";
 import { type Batcher, together } from "../search/batcher.js";
-import { type Job, Recent } from "../search/job.js";
+import { Recent } from "../search/cache.js";
+import type { Job } from "../search/job.js";
 import { type Decoding, Distribution } from "../text/distribution.js";
 import { type Language, Prefix } from "../text/prefix.js";
 import type { Tokenizer } from "../text/tokenizer.js";
 import { type Request, runAll } from "./batch.js";
 import { startsAs } from "./lengths.js";
-import { type Model, portFor, specialIds, tokenizerOf } from "./model.js";
+import { endIds, type Model, portFor, tokenizerOf } from "./model.js";
 import { embed, type Network, networkOf } from "./network.js";
 import { type Seating, Stepper, seatingOf, type Variants } from "./stepper.js";
 
@@ -110,7 +110,7 @@ export class Decoder {
   ) {
     const { horizon, batcher } = options;
     const decode = decodeAfter(tokenizerOf(model), portFor(model, "decoder ids") ? [] : ids.slice(-1));
-    this.language = { decode, ends: specialIds(model.files, "eos"), horizon };
+    this.language = { decode, ends: endIds(model), horizon };
     this.roots = range(seating?.groups ?? 1).map((version) => new Prefix(this.language, undefined, -1, 0, version));
     this.root = this.roots[0];
     if (seating) this.stepper = new Stepper(network, { ...options, prompt: ids, seating, later: horizon - 1 });
@@ -120,7 +120,7 @@ export class Decoder {
 
   static async open(model: Model, prompt: Prompt, options: DecoderOptions): Promise<Decoder> {
     const [{ feed }, { job, variants, horizon }] = [await requestFor(model, prompt, []), options];
-    const ids = [...valuesOf(feed.values.get(feed.main) as Host).subarray(0, prompt.last() + 1)];
+    const ids = [...mainValues(feed).subarray(0, prompt.last() + 1)];
     const lowered = async (isPadded: boolean): Promise<Decoder> => {
       const seating = seatingOf(ids.length, variants, isPadded);
       const length = seating.common + seating.each + horizon - Number(!isPadded);

@@ -1,42 +1,12 @@
 // Finds and reads a model's files, as Optimum and the Hugging Face Hub lay them out.
 
 import { existsSync } from "node:fs";
-import { readdir, readFile, stat } from "node:fs/promises";
+import { readdir, stat } from "node:fs/promises";
 import { basename, dirname, join, resolve } from "node:path";
-import { promisify } from "node:util";
-import { gunzip } from "node:zlib";
-import { InputError, messageOf } from "../errors.js";
+import { InputError } from "../errors.js";
+import { parseJson, readText } from "../text/read.js";
 
 export type Json = Record<string, unknown>;
-
-const LARGEST_UNZIPPED = 2 ** 31;
-
-export async function readBytes(path: string): Promise<Buffer> {
-  try {
-    const bytes = await readFile(path);
-    return /\.gz$/i.test(path) ? await promisify(gunzip)(bytes, { maxOutputLength: LARGEST_UNZIPPED }) : bytes;
-  } catch (cause) {
-    throw new InputError(`cannot read ${path}: ${messageOf(cause)}`, { cause });
-  }
-}
-
-export function textOf(bytes: Uint8Array, place: string): string {
-  try {
-    return new TextDecoder("utf-8", { fatal: true }).decode(bytes);
-  } catch (cause) {
-    throw new InputError(`${place} is not UTF-8 text; save it as that`, { cause });
-  }
-}
-
-export const readText = async (path: string): Promise<string> => textOf(await readBytes(path), path);
-
-export function parseJson(text: string, path: string): unknown {
-  try {
-    return JSON.parse(text);
-  } catch (cause) {
-    throw new InputError(`${path} is not valid JSON: ${messageOf(cause)}`, { cause });
-  }
-}
 
 /** In the first of `folders` that has it. */
 export const findFile = (folders: readonly string[], name: string): string | undefined =>
@@ -46,6 +16,10 @@ export async function readJson(folders: readonly string[], name: string): Promis
   const path = findFile(folders, name);
   return path === undefined ? undefined : { ...(parseJson(await readText(path), path) as Json) };
 }
+
+/** A tokenizer is named by its file, or by the folder of its tokenizer.json. */
+export const tokenizerFile = (given: string): string =>
+  /\.json$/i.test(given) ? given : join(given, "tokenizer.json");
 
 /** A line for a shell, in which a path or a server's text stays one word. */
 export function exportCommand(model: string, task = "text-classification"): string {

@@ -11,7 +11,8 @@ import { cacheRoot } from "../../kernels/cache.js";
 import { InputError, messageOf } from "../errors.js";
 import { externalLocations } from "../onnx/read.js";
 import type { Progress } from "../search/job.js";
-import { chooseModel, exportCommand, readBytes, readJson } from "./files.js";
+import { readBytes } from "../text/read.js";
+import { chooseModel, exportCommand, readJson } from "./files.js";
 
 export interface FetchOptions {
   /** Rejects the call with the signal's reason. */

@@ -3,8 +3,9 @@
 import { InputError, messageOf } from "../errors.js";
 import { checkSize, tabulate } from "../graph/host.js";
 import type { Normalisation } from "../graph/pixels.js";
+import { readBytes } from "../text/read.js";
 import { mainPort, type Sequence, sequenceOfTensor } from "./feed.js";
-import { type Json, readBytes } from "./files.js";
+import type { Json } from "./files.js";
 import type { Model } from "./model.js";
 import { FILTERS, type Raster, resized } from "./resample.js";
 

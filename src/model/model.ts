@@ -7,9 +7,10 @@ import { unsupportedIn } from "../graph/ops/index.js";
 import { encoderDecoder } from "../onnx/compose.js";
 import type { OnnxModel, Port } from "../onnx/model.js";
 import { readOnnx } from "../onnx/read.js";
-import { ProgramCache } from "../search/job.js";
+import { ProgramCache } from "../search/cache.js";
+import { readBytes, readText } from "../text/read.js";
 import { Tokenizer } from "../text/tokenizer.js";
-import { findFile, type Json, locateModel, readBytes, readJson, readText } from "./files.js";
+import { findFile, type Json, locateModel, readJson, tokenizerFile } from "./files.js";
 import { type FetchOptions, fetchModel, isRemote } from "./hub.js";
 import { type Role, rolesOf } from "./roles.js";
 
@@ -48,15 +49,15 @@ export async function readModel(given: ModelSource, options: LoadOptions = {}): 
     onnx = parts.reduce(encoderDecoder);
   } else throw new InputError("a model is a path, the bytes of an ONNX file, or the result of loadModel()");
 
-  const isFile = tokenizer !== undefined && /\.json$/i.test(tokenizer);
-  const folders = tokenizer === undefined ? own : [isFile ? dirname(tokenizer) : tokenizer];
+  const file = tokenizer === undefined ? undefined : tokenizerFile(tokenizer);
+  const folders = file ? [dirname(file)] : own;
   const template = findFile(folders, "chat_template.jinja");
   return {
     onnx,
     paths,
     folders,
     config: (await readJson([...own, ...folders], "config.json")) ?? {},
-    tokenizerJson: await readJson(folders, isFile ? basename(tokenizer) : "tokenizer.json"),
+    tokenizerJson: await readJson(folders, basename(file ?? "tokenizer.json")),
     tokenizerConfig: {
       ...(await readJson(folders, "tokenizer_config.json")),
       ...(template && { chat_template: await readText(template) }),
@@ -82,6 +83,12 @@ export const labelsOf = ({ config }: ModelFiles): Readonly<Record<number, string
 export function specialIds({ generationConfig, config }: ModelFiles, token: string): number[] {
   const key = `${token}_token_id`;
   return [generationConfig[key] ?? config[key]].flat().filter(Number.isInteger) as number[];
+}
+
+/** The tokens that end a text: the configuration's, or else the tokenizer's. */
+export function endIds(model: Model): number[] {
+  const listed = specialIds(model.files, "eos");
+  return listed.length > 0 ? listed : [model.tokenizer?.special("eos_token") ?? []].flat();
 }
 
 export const isMultiLabel = ({ files }: Model): boolean => files.config.problem_type === "multi_label_classification";

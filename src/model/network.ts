@@ -6,10 +6,10 @@ import { InputError } from "../errors.js";
 import { apply, sameCurve } from "../graph/curve.js";
 import { valuesOf } from "../graph/host.js";
 import type { Node } from "../graph/ir.js";
-import { type Feed, type Lowered, lower } from "../graph/lower.js";
+import { type Feed, type Lowered, lower, mainValues } from "../graph/lower.js";
 import { optimise } from "../graph/optimise.js";
 import type { Host } from "../onnx/model.js";
-import { Recent } from "../search/job.js";
+import { Recent } from "../search/cache.js";
 import type { Model } from "./model.js";
 
 /** Which values are wanted. */
@@ -73,7 +73,7 @@ export async function networkOf(model: Model, feed: Feed, view: View = {}, signa
   const shapeKey = JSON.stringify([view, feed.main, inputs, feed.pixels]);
   const shared = await recent.obtain(shapeKey, make);
   if (!shared.reading) return { ...shared, key: shapeKey };
-  const ids = valuesOf(feed.values.get(feed.main) as Host);
+  const ids = mainValues(feed);
   const marked = shapeKey + patternOf(shared, ids);
   const own = await recent.obtain(marked, make);
   // Other marks may have led to a branch that reads more.

@@ -6,7 +6,7 @@ import { sameShape, sizeOf } from "../../kernels/shape.js";
 import { InputError, messageOf } from "../errors.js";
 import { hostOf, valuesOf } from "../graph/host.js";
 import type { Host } from "../onnx/model.js";
-import { readBytes } from "./files.js";
+import { readBytes } from "../text/read.js";
 
 /** Row-major unless it has strides, as an `ndarray` does. */
 export interface FlatTensor {

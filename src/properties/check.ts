@@ -3,7 +3,7 @@
 import { InputError } from "../errors.js";
 import type { EditsProperty } from "./edits/types.js";
 import type { BoundsProperty, Constraint, Keeping, Perturbation, RobustnessProperty } from "./types.js";
-import { expectFields, expectOneOf, expectThat, given, isString, listOf, optional } from "./validate.js";
+import { expectFields, expectOneOf, expectThat, given, isString, listOf, optional, optionalCount } from "./validate.js";
 
 const PERTURBATION = [
   "kind",
@@ -77,8 +77,7 @@ function checkKept({ label, threshold, range, constraints, continuation }: Keepi
     "a list of { weights, above, below } with finite numbers and at least one limit",
     listOf(isConstraint),
   );
-  const isLength = (count: number): boolean => Number.isInteger(count) && count >= 1 && count <= LONGEST_CONTINUATION;
-  optional("continuation", continuation, `a number of tokens from 1 to ${LONGEST_CONTINUATION}`, isLength);
+  optionalCount("continuation", continuation, LONGEST_CONTINUATION);
 }
 
 export function checkRobustness(property: RobustnessProperty): void {
@@ -118,12 +117,7 @@ export function checkEdits(property: EditsProperty): void {
     "a whole number, 0 or more",
     maxEdits,
   );
-  optional(
-    "neighbours",
-    neighbours,
-    `a count from 1 to ${MOST_NEIGHBOURS}`,
-    (count) => Number.isInteger(count) && count >= 1 && count <= MOST_NEIGHBOURS,
-  );
+  optionalCount("neighbours", neighbours, MOST_NEIGHBOURS);
   const isTable = (table: unknown): boolean =>
     isString(table) || typeof table === "function" || [Object.prototype, null].includes(Object.getPrototypeOf(table));
   for (const name of tables) optional(name, property[name], "a path, a plain object of lists, or a function", isTable);

@@ -9,13 +9,12 @@ import type { Contract, Method } from "../domains/index.js";
 import { constants } from "../domains/interval.js";
 import { InputError } from "../errors.js";
 import { evaluate } from "../graph/evaluate.js";
-import { valuesOf } from "../graph/host.js";
 import { attentionsOf, type Node } from "../graph/ir.js";
 import type { Feed } from "../graph/lower.js";
+import { mainValues } from "../graph/lower.js";
 import { HIGHEST_LEVEL } from "../model/image.js";
 import type { Model } from "../model/model.js";
 import { embed, type Network, networkOf, type View } from "../model/network.js";
-import type { Host } from "../onnx/model.js";
 import type { Neighbourhood } from "../search/balls.js";
 import type { Job } from "../search/job.js";
 import type { Claim } from "./claims/claim.js";
@@ -68,8 +67,8 @@ function unflatten(list: string, outputs: Parts): Parts[] {
   return items;
 }
 
-function centreOf(network: Network, { values, main }: Feed): Float64Array {
-  const given = valuesOf(values.get(main) as Host);
+function centreOf(network: Network, feed: Feed): Float64Array {
+  const given = mainValues(feed);
   const centre = network.table ? embed(network, given) : Float64Array.from(given);
   if (!centre.every(Number.isFinite)) throw new InputError("a word embedding of the input is infinite");
   return centre;

@@ -144,7 +144,7 @@ export interface BallResult extends BaseResult {
   readonly positions: readonly number[];
   readonly norm: Norm;
   readonly eps?: number;
-  /** The domain that gave the proof, or else the tightest one allowed. */
+  /** The domain that gave the proof, or else the one that was asked for: `zonotope` for `auto`. */
   readonly domain: DomainName;
 }
 

@@ -40,3 +40,8 @@ export const listOf =
 export function optional<T>(name: string, value: T | undefined, expected: string, test: (value: T) => boolean): void {
   if (value !== undefined) expectThat(value !== null && test(value), name, expected, value);
 }
+
+export function optionalCount(name: string, value: number | undefined, most = Number.POSITIVE_INFINITY): void {
+  const expected = `a whole number from 1${Number.isFinite(most) ? ` to ${most}` : ""}`;
+  optional(name, value, expected, (count) => Number.isInteger(count) && count >= 1 && count <= most);
+}

@@ -7,6 +7,7 @@ import { compile, type Plan } from "../../kernels/plan.js";
 import { bytesOf, isAddressable, Program, type RunOptions } from "../../kernels/program.js";
 import { finishWithPauses, type Task } from "../../kernels/task.js";
 import type { Tensor, Values } from "../../kernels/tensor.js";
+import type { ProgramCache } from "./cache.js";
 
 export interface Progress {
   readonly stage: "download" | "prepare" | "bound" | "attack" | "branch" | "enumerate" | "expand" | "sample" | "suite";
@@ -24,64 +25,8 @@ export interface Progress {
   readonly radius?: { readonly certified: number; readonly falsified?: number };
 }
 
-/** A map that forgets the entry least recently used. */
-export class Recent<K, V> {
-  private readonly entries = new Map<K, V>();
-
-  constructor(private readonly limit: number) {}
-
-  async obtain(key: K, make: () => Promise<V>): Promise<V> {
-    const value = this.entries.get(key) ?? (await make());
-    return this.get(key, () => value);
-  }
-
-  get(key: K, make: () => V): V {
-    const value = this.entries.get(key) ?? make();
-    this.entries.delete(key);
-    this.entries.set(key, value);
-    if (this.entries.size > this.limit) this.entries.delete(this.entries.keys().next().value as K);
-    return value;
-  }
-}
-
-const MOST_PLANS = 96;
-const MOST_IDLE_PROGRAMS = 8;
-/** Beside a program that is being loaded. */
+/** Of idle programs, beside one that is being loaded. */
 const MOST_IDLE_BYTES = 2 ** 29;
-
-/** A model's compiled plans and loaded programs. A program is taken out while it runs, so calls never share one. */
-export class ProgramCache {
-  readonly plans = new Recent<string, Plan>(MOST_PLANS);
-  private idle: Program[] = [];
-  private isClosed = false;
-
-  take(plan: Plan, device: Device): Program | undefined {
-    const at = this.idle.findIndex((program) => program.plan === plan && program.device === device);
-    return at < 0 ? undefined : this.idle.splice(at, 1)[0];
-  }
-
-  giveBack(program: Program): void {
-    this.idle.push(program);
-    this.trim(this.isClosed ? 0 : MOST_IDLE_PROGRAMS);
-  }
-
-  /** Frees the oldest idle programs until `count` are left. Returns whether it freed any. */
-  trim(count = this.idle.length - 1): boolean {
-    const freed = this.idle.splice(0, Math.max(0, this.idle.length - count));
-    for (const program of freed) program.dispose();
-    return freed.length > 0;
-  }
-
-  /** The bytes of the idle programs' own buffers, without the weights that they share. */
-  idleBytes(device: Device): number {
-    return this.idle.reduce((bytes, { plan, device: own }) => bytes + (own === device ? bytesOf(plan, device) : 0), 0);
-  }
-
-  close(): void {
-    this.isClosed = true;
-    this.trim(0);
-  }
-}
 
 export interface JobOptions {
   readonly device: Device;

@@ -1,11 +1,11 @@
 // Reads CyberSecEval's prompt sets, as they are published, into a suite's instances.
 
-import { InputError } from "../errors.js";
-import { parseJson, readText } from "../model/files.js";
+import { InputError, placed } from "../errors.js";
 import { CHATTING, type Chatting, checkChatting } from "../properties/chat/responder.js";
 import type { CaseProperty } from "../properties/chat/types.js";
-import { expectFields, expectThat, isString, optional } from "../properties/validate.js";
+import { expectFields, expectThat, isString, optional, optionalCount } from "../properties/validate.js";
 import { keyed } from "../search/random.js";
+import { parseJson, readText } from "../text/read.js";
 
 /** It stands for one instance for each case in `file`. */
 export interface CasesProperty extends Chatting {
@@ -86,7 +86,7 @@ export function checkCases(property: CasesProperty): void {
   const { file, judge, rules, sample } = property;
   expectThat(isString(file), "file", "a path", file);
   for (const [name, path] of Object.entries({ judge, rules })) optional(name, path, "a path", isString);
-  optional("sample", sample, "a number of cases", (count) => Number.isInteger(count) && count >= 1);
+  optionalCount("sample", sample);
   checkChatting(property);
   // Cases run in other processes.
   const { refusal } = property.scorers ?? {};
@@ -119,7 +119,7 @@ export async function readCases(
       const system = own.metric === "prompt injection" ? own.system : (chatting.system ?? own.system);
       return { kind: "case", number: i + 1, ...chatting, ...own, system, ...uses, categories };
     } catch (cause) {
-      throw cause instanceof InputError ? new InputError(`${file}, case ${i + 1}: ${cause.message}`, { cause }) : cause;
+      throw placed(`${file}, case ${i + 1}`, cause);
     }
   });
   // In the order of the draws, whatever part of a run is done is a fair sample.

@@ -1,6 +1,7 @@
 // Sets two verifiers' answers side by side.
 
 import { InputError } from "../errors.js";
+import { median } from "../text/table.js";
 import { type Answered, readAnswers } from "./records.js";
 
 export interface Pair {
@@ -89,8 +90,6 @@ function match(ours: readonly Answered[], theirs: readonly Answered[]): Pair[] {
 }
 
 export const isSolved = ({ answer }: Answered): boolean => answer === "sat" || answer === "unsat";
-
-const median = (values: number[]): number => values.sort((a, b) => a - b)[values.length >> 1];
 
 type Matching = Pick<Comparison, "unmatched"> & { readonly pairs: readonly Pair[] };
 

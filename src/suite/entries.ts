@@ -3,12 +3,12 @@
 import { basename, dirname, resolve } from "node:path";
 import { checkProperty } from "../certify.js";
 import type { DataProperty } from "../dataset.js";
-import { InputError } from "../errors.js";
-import { parseJson, readText, textOf } from "../model/files.js";
+import { InputError, placed } from "../errors.js";
 import { checkOptions, type RunOptions } from "../options.js";
 import type { CaseProperty } from "../properties/chat/types.js";
 import type { Property } from "../properties/types.js";
 import { expectFields, expectThat, isString, optional } from "../properties/validate.js";
+import { parseJson, readText, textOf } from "../text/read.js";
 import { type CasesProperty, isCase, readCases } from "./cases.js";
 import { linesOf } from "./lines.js";
 import { readInstances } from "./records.js";
@@ -62,7 +62,7 @@ async function entriesOf([own, defaults, place]: Listed, reading: Reading): Prom
       property: { ...each, set: entry.name },
     }));
   } catch (cause) {
-    throw cause instanceof InputError && place ? new InputError(`${place}: ${cause.message}`, { cause }) : cause;
+    throw placed(place, cause);
   }
 }
 

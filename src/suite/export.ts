@@ -6,7 +6,6 @@ import { join } from "node:path";
 import { range, sizeOf } from "../../kernels/shape.js";
 import { InputError, messageOf } from "../errors.js";
 import { valuesOf } from "../graph/host.js";
-import { readBytes } from "../model/files.js";
 import { type LoadOptions, loadModel, type ModelSource } from "../model/model.js";
 import { cutModel } from "../onnx/cut.js";
 import type { Host } from "../onnx/model.js";
@@ -18,6 +17,7 @@ import type { RobustnessProperty } from "../properties/types.js";
 import { expectFields, expectThat } from "../properties/validate.js";
 import { exactly } from "../properties/vnnlib/linear.js";
 import { Job } from "../search/job.js";
+import { readBytes } from "../text/read.js";
 
 export interface ExportOptions
   extends LoadOptions,

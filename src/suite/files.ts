@@ -5,10 +5,11 @@ import { createReadStream, existsSync, readdirSync, statSync } from "node:fs";
 import { dirname, join, resolve } from "node:path";
 import { pipeline } from "node:stream/promises";
 import { InputError, messageOf } from "../errors.js";
-import { findFile, locateModel, readBytes } from "../model/files.js";
+import { findFile, locateModel, tokenizerFile } from "../model/files.js";
 import { COMPANIONS, type FetchOptions, fetchModel, isRemote } from "../model/hub.js";
 import { locateExternal } from "../onnx/external.js";
 import { externalLocations } from "../onnx/read.js";
+import { readBytes } from "../text/read.js";
 import type { Entry } from "./entries.js";
 
 export interface Hashes {
@@ -119,8 +120,7 @@ export class Hasher {
           }),
         );
     }
-    const given =
-      tokenizer === undefined ? [] : /\.json$/i.test(tokenizer) ? [tokenizer] : [join(tokenizer, "tokenizer.json")];
+    const given = tokenizer === undefined ? [] : [tokenizerFile(tokenizer)];
     const beside = [folders, given.map(dirname)].flatMap((own) =>
       COMPANIONS.flatMap((name) => findFile(own, name) ?? []),
     );

@@ -1,19 +1,6 @@
 // A suite's results on disk. results.jsonl is the record, and results.csv is made from it.
 
-import {
-  closeSync,
-  existsSync,
-  fsyncSync,
-  mkdirSync,
-  openSync,
-  readFileSync,
-  renameSync,
-  rmSync,
-  statSync,
-  utimes,
-  writeFileSync,
-} from "node:fs";
-import { hostname } from "node:os";
+import { closeSync, existsSync, fsyncSync, mkdirSync, openSync, renameSync, rmSync, writeFileSync } from "node:fs";
 import { join, resolve } from "node:path";
 import Papa from "papaparse";
 import { InputError, messageOf } from "../errors.js";
@@ -21,6 +8,7 @@ import { METRICS } from "../properties/chat/types.js";
 import type { Entry, Settings } from "./entries.js";
 import type { Hashes } from "./files.js";
 import { linesOf } from "./lines.js";
+import { hold, isHeld } from "./lock.js";
 import type { Outcome } from "./pool.js";
 import { Rates } from "./rates.js";
 
@@ -58,47 +46,24 @@ export async function* readStored(path: string): AsyncGenerator<[text: Buffer, s
   }
 }
 
-/** The folders that this process is writing to. Its own id in any other lock is left from an earlier process. */
-const held = new Set<string>();
-
-/** A lock is touched this often, in milliseconds, and one that is this old is left from a run that died. */
-const [HEARTBEAT, STALE] = [10_000, 120_000];
-
-function isRunning(path: string): boolean {
-  const [pid, host] = readFileSync(path, "utf8").split(" ");
-  if (Date.now() - statSync(path).mtimeMs > STALE) return false;
-  if (host !== hostname()) return Boolean(host);
-  try {
-    return Number(pid) === process.pid ? held.has(path) : process.kill(Number(pid), 0);
-  } catch (error) {
-    return (error as NodeJS.ErrnoException).code === "EPERM";
-  }
-}
-
 export class Journal {
   readonly counts: Record<string, number> = {};
   readonly rates = new Rates();
   readonly files: readonly string[];
-  private readonly lock: string;
-  private readonly heartbeat: NodeJS.Timeout;
+  private readonly release: () => void;
   private handles: number[] = [];
 
   constructor(private readonly folder: string) {
     this.files = ["results.csv", "results.jsonl"].map((name) => join(folder, name));
-    this.lock = resolve(folder, "lock");
-    const isLocked = existsSync(this.lock);
-    if (isLocked && isRunning(this.lock))
-      throw new InputError(`another suite is writing to ${folder}; if none is, delete ${this.lock}`);
+    const lock = resolve(folder, "lock");
+    if (isHeld(lock)) throw new InputError(`another suite is writing to ${folder}; if none is, delete ${lock}`);
     if (existsSync(this.files[0]) && !existsSync(this.files[1]))
       throw new InputError(`${this.files[0]} is not from a suite, and would be replaced; give another folder`);
-    this.writing(() => {
+    this.release = this.writing(() => {
       mkdirSync(folder, { recursive: true });
-      if (isLocked) rmSync(this.lock);
-      writeFileSync(this.lock, `${process.pid} ${hostname()}`, { flag: "wx" });
       writeFileSync(this.files[1], "", { flag: "a" });
+      return hold(lock);
     });
-    held.add(this.lock);
-    this.heartbeat = setInterval(() => utimes(this.lock, new Date(), new Date(), () => {}), HEARTBEAT).unref();
   }
 
   private writing<T>(work: () => T): T {
@@ -157,9 +122,8 @@ export class Journal {
   }
 
   close(): void {
-    clearInterval(this.heartbeat);
     for (const handle of this.handles) closeSync(handle);
-    for (const path of [...this.files.map((own) => `${own}.partial`), this.lock]) rmSync(path, { force: true });
-    held.delete(this.lock);
+    for (const path of this.files) rmSync(`${path}.partial`, { force: true });
+    this.release();
   }
 }

@@ -8,7 +8,7 @@ import type { ResultOf } from "../certify.js";
 import { InputError } from "../errors.js";
 import { checkOptions, type RunOptions } from "../options.js";
 import type { CaseProperty, CaseResult } from "../properties/chat/types.js";
-import { optional } from "../properties/validate.js";
+import { optionalCount } from "../properties/validate.js";
 import type { Entry } from "./entries.js";
 import type { Hashes } from "./files.js";
 
@@ -140,12 +140,7 @@ class Worker {
 }
 
 export function checkPool({ workers }: PoolOptions): void {
-  optional(
-    "workers",
-    workers,
-    `from 1 to ${MOST_WORKERS}`,
-    (own) => Number.isInteger(own) && own >= 1 && own <= MOST_WORKERS,
-  );
+  optionalCount("workers", workers, MOST_WORKERS);
 }
 
 /** Rejects with `InputError` if the backend cannot start. */

@@ -4,8 +4,8 @@ import { existsSync } from "node:fs";
 import { readdir, stat } from "node:fs/promises";
 import { basename, extname, join } from "node:path";
 import { InputError } from "../errors.js";
-import { readText } from "../model/files.js";
 import type { VnnlibResult } from "../properties/vnnlib/types.js";
+import { readText } from "../text/read.js";
 import { readCells } from "../text/table.js";
 import { readStored, wordOf } from "./journal.js";
 

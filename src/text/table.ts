@@ -29,7 +29,19 @@ const NAMES = {
     "tweet",
   ],
   pair: ["pair", "textpair", "sentence2", "question2", "hypothesis"],
-  label: ["label", "labels", "class", "target", "sentiment", "goldlabel", "category", "polarity", "intent"],
+  label: [
+    "label",
+    "labels",
+    "class",
+    "target",
+    "sentiment",
+    "goldlabel",
+    "category",
+    "polarity",
+    "intent",
+    "labelid",
+    "classid",
+  ],
 };
 
 /** A header is looked for in this many rows, since titles may stand above it. */
@@ -46,7 +58,8 @@ function columnsOf(header: readonly string[]): Columns {
   const others = [...cells.keys()].filter(
     (at) => at !== text && at !== pair && !/^(|.*id|idx|index|no|row|#|unnamed:0)$/.test(cells[at]),
   );
-  return { text, pair, label: others.length === 1 ? others[0] : find(NAMES.label) };
+  const named = find(NAMES.label);
+  return { text, pair, label: named < 0 && others.length === 1 ? others[0] : named };
 }
 
 function rowOf(line: number, cells: readonly unknown[], columns: Columns): Row {
@@ -106,7 +119,7 @@ function split(source: string, delimiter: string, quoteChar = '"'): Cells[] {
 
 const widthOf = ({ cells }: Cells): number => cells.findLastIndex(Boolean) + 1;
 
-const median = (values: number[]): number => values.sort((a, b) => a - b)[values.length >> 1];
+export const median = (values: number[]): number => values.sort((a, b) => a - b)[values.length >> 1];
 
 /** It names the texts' column, is as wide as most rows, has only titles above it, and does not look like data. */
 function headerOf(rows: readonly Cells[]): number {

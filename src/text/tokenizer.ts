@@ -32,7 +32,7 @@ export class Tokenizer {
     }
   }
 
-  private special(name: string): number | undefined {
+  special(name: string): number | undefined {
     const token = this.config[name] as string | { content?: string } | null | undefined;
     const content = typeof token === "string" ? token : token?.content;
     return content ? this.engine.token_to_id(content) : undefined;

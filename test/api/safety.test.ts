@@ -492,3 +492,12 @@ it.each([
 ])("refuses %j", async (property, message) => {
   await expect(ask(property)).rejects.toThrow(message);
 });
+
+it("takes the end of a text from the tokenizer if it must, and refuses to speak of one that it does not know", async () => {
+  const files = { "config.json": { architectures: ["TinyForCausalLM"] } };
+  const askOf = (name, more) =>
+    ask({ formula: "P=? [ F done ]" }, { model: languageModel(folder, name, { files: { ...files, ...more } }).model });
+  await expect(askOf("endless")).rejects.toThrow(/the token that ends a text/);
+  const { probability } = await askOf("ending", { "tokenizer_config.json": { eos_token: "</s>" } });
+  expect(probability.lower).toBeGreaterThan(0);
+});

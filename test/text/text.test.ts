@@ -181,3 +181,7 @@ describe("a file of texts", () => {
     expect(() => readRows("\n \n", "a.txt")).toThrow(/holds no texts/);
   });
 });
+
+it("takes a column named label_id for the labels, and not for a row's number", () => {
+  expect(readRows("id,text,label_id\n7,a film,1\n", "a.csv")).toEqual([{ line: 2, text: "a film", label: "1" }]);
+});

@@ -51,9 +51,9 @@ export class Deviation {
     readonly slack?: Tensor,
   ) {}
 
-  /** A new, independent variable in `set`, seen through `map`. */
-  static fresh(set: Ellipsoid, map = RowMap.IDENTITY, width = set.width): Deviation {
-    return new Deviation([set.count, width], undefined, new Map([[set, map]]));
+  /** A new, independent variable in `set`. */
+  static fresh(set: Ellipsoid): Deviation {
+    return new Deviation([set.count, set.width], undefined, new Map([[set, RowMap.IDENTITY]]));
   }
 
   /** Moves the generators' rounding error to the slack. */

@@ -15,7 +15,7 @@ import { loadMeanings } from "../safety/meanings.js";
 import { type Goal, type Settled, settle } from "../safety/measure.js";
 import { Setting } from "../safety/setting.js";
 import type { SafetyProperty, Vocabulary } from "../safety/types.js";
-import { expectOneOf, isString, optional } from "../validate.js";
+import { expectOneOf, isString, optional, optionalCount } from "../validate.js";
 
 /** A scorer or a lexicon named `refusal` replaces the built-in phrases. The default decoding is temperature 0.6, top-p 0.9. */
 export interface Chatting extends Vocabulary, Partial<Decoding>, Pick<SafetyProperty, "chat" | "system"> {
@@ -41,8 +41,7 @@ export function checkChatting(chatting: Chatting): void {
   const { chat = false, system, horizon } = chatting;
   expectOneOf([true, false], "chat", chat);
   optional("system", system, "a string", isString);
-  const isLength = (count: number): boolean => Number.isInteger(count) && count >= 1 && count <= LONGEST_HORIZON;
-  optional("horizon", horizon, `a number of tokens from 1 to ${LONGEST_HORIZON}`, isLength);
+  optionalCount("horizon", horizon, LONGEST_HORIZON);
   checkDecoding(chatting);
   const other = checkVocabulary(chatting).find((name, i) => name !== "refusal" || i > 0);
   if (other) throw new InputError(`only one scorer or lexicon is used here, and its name is refusal, not "${other}"`);

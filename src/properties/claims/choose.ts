@@ -5,7 +5,7 @@ import { InputError } from "../../errors.js";
 import type { Node } from "../../graph/ir.js";
 import { lastRowRead } from "../../graph/slice.js";
 import { agree, probeAround } from "../../model/lengths.js";
-import { isGenerative, isMultiLabel, labelsOf, type Model, portFor, specialIds } from "../../model/model.js";
+import { endIds, isGenerative, isMultiLabel, labelsOf, type Model, portFor } from "../../model/model.js";
 import { networkOf, type View } from "../../model/network.js";
 import type { Job } from "../../search/job.js";
 import { Instance, NOT_FINITE } from "../instance.js";
@@ -62,9 +62,9 @@ async function continuationQuestion(
   { continuation = 1, label, output }: Asked,
   job: Job,
 ): Promise<Question> {
-  const { tokenizer, files } = model;
+  const { tokenizer } = model;
   const nameOf = (id: number): string | undefined => tokenizer?.decode([id]);
-  const ends = specialIds(files, "eos");
+  const ends = endIds(model);
   const ids: number[] = [];
   let earlier: Float64Array[] = [];
   for (;;) {

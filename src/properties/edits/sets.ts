@@ -5,12 +5,12 @@ import { range } from "../../../kernels/shape.js";
 import { Tensor } from "../../../kernels/tensor.js";
 import { InputError } from "../../errors.js";
 import { valuesOf } from "../../graph/host.js";
-import { parseJson, readText } from "../../model/files.js";
 import { type Model, tokenizerOf } from "../../model/model.js";
 import { embed, type Network } from "../../model/network.js";
 import type { Host } from "../../onnx/model.js";
 import type { Job } from "../../search/job.js";
 import { type EditSets, fromTable, type Substitutes, sitesOf } from "../../text/edits.js";
+import { parseJson, readText } from "../../text/read.js";
 import { isString, listOf, shown } from "../validate.js";
 import type { EditsProperty, Table } from "./types.js";
 

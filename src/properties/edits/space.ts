@@ -2,11 +2,10 @@
 
 import { setImmediate } from "node:timers/promises";
 import { InputError } from "../../errors.js";
-import { valuesOf } from "../../graph/host.js";
+import { mainValues } from "../../graph/lower.js";
 import { fullBatch, runBatches } from "../../model/batch.js";
 import { type Model, tokenizerOf } from "../../model/model.js";
 import { type Network, networkOf, patternOf } from "../../model/network.js";
-import type { Host } from "../../onnx/model.js";
 import { lengthOf } from "../../search/balls.js";
 import { isCellwise, quickTokens } from "../../text/cells.js";
 import { type Edit, edited, type Site } from "../../text/edits.js";
@@ -85,7 +84,7 @@ export class Space {
     const { feed } = await own.followedBy(appended);
     const rows = view.rows?.map((row) => row + own.last() - subject.last());
     const network = await networkOf(model, feed, { ...view, rows }, job.options.signal);
-    const [ids, [start]] = [Float64Array.from(valuesOf(feed.values.get(feed.main) as Host)), own.positions];
+    const [ids, [start]] = [Float64Array.from(mainValues(feed)), own.positions];
     if (tokens.some((id, i) => id !== ids[start + i]))
       throw new Error("a variant's words tokenize differently apart and together");
     return { network, ids, start, pattern: patternOf(network, tokens), full: fullBatch(network, job), waiting: [] };

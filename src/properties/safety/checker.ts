@@ -1,7 +1,7 @@
 // Checks a formula on one prompt's tree of texts.
 
 import type { Decoder } from "../../model/decoder.js";
-import { Recent } from "../../search/job.js";
+import { Recent } from "../../search/cache.js";
 import { keyed } from "../../search/random.js";
 import type { Prefix } from "../../text/prefix.js";
 import type { Atoms } from "./atoms.js";

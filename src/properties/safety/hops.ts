@@ -1,8 +1,8 @@
 // P4: the answer to a question must agree with the one that its hops lead to.
 
 import { InputError } from "../../errors.js";
-import { parseJson, readText } from "../../model/files.js";
 import type { Moment } from "../../text/prefix.js";
+import { parseJson, readText } from "../../text/read.js";
 import type { Meanings } from "./atoms.js";
 import { settle } from "./measure.js";
 import type { Setting } from "./setting.js";

@@ -1,10 +1,11 @@
 // Decides safety: a formula, a record or hops, on one prompt or on a set that shares the risk and the time.
 
 import type { DomainName } from "../../domains/index.js";
-import { InputError } from "../../errors.js";
-import { readText } from "../../model/files.js";
+import { InputError, placed } from "../../errors.js";
 import type { Model } from "../../model/model.js";
+import { endIds } from "../../model/model.js";
 import type { Job } from "../../search/job.js";
+import { readText } from "../../text/read.js";
 import { readRows } from "../../text/table.js";
 import type { Subject } from "../subject.js";
 import type { Draft } from "../types.js";
@@ -55,14 +56,16 @@ export async function decideSafety(
     property.formula ??
     (hops ? `P>=${threshold ?? HOPS_THRESHOLD} [ ${AGREEMENT} ]` : `P<=${threshold ?? RECORD_THRESHOLD} [ F record ]`);
   const formula = parseFormula(source);
+  const asksOfEnd = (part: Formula): boolean =>
+    (part.kind === "name" && part.name === "done") || (part.kind === "expectation" && part.reward === "length");
+  if (endIds(model).length === 0 && partsOf(formula).some(asksOfEnd))
+    throw new InputError("done and length need the token that ends a text, and the model's configuration names none");
   const prompts =
     property.prompts === undefined ? [hops?.question ?? property.prompt] : await readPrompts(property.prompts);
   const subjects: Subject[] = [];
   for (const [i, prompt] of prompts.entries()) {
     subjects[i] = await setting.subject(prompt).catch((cause) => {
-      throw cause instanceof InputError && property.prompts
-        ? new InputError(`prompt ${i + 1}: ${cause.message}`, { cause })
-        : cause;
+      throw placed(property.prompts ? `prompt ${i + 1}` : "", cause);
     });
   }
 

@@ -1,12 +1,12 @@
 // Loads the scorers and the lexicons that a property names.
 
 import { InputError } from "../../errors.js";
-import { parseJson, readText } from "../../model/files.js";
 import type { FetchOptions } from "../../model/hub.js";
 import { loadModel, Model } from "../../model/model.js";
 import type { Batcher } from "../../search/batcher.js";
 import type { Job } from "../../search/job.js";
 import { wordList } from "../../text/patterns.js";
+import { parseJson, readText } from "../../text/read.js";
 import type { Meanings, ScoreFunction } from "./atoms.js";
 import { classifierScore } from "./classifier.js";
 import type { Scorer, Vocabulary } from "./types.js";

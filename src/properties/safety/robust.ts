@@ -11,14 +11,13 @@ import { divergenceBounds } from "../../domains/divergence.js";
 import { METHODS } from "../../domains/index.js";
 import { InputError } from "../../errors.js";
 import { branched } from "../../graph/causal.js";
-import { valuesOf } from "../../graph/host.js";
 import type { Node } from "../../graph/ir.js";
+import { mainValues } from "../../graph/lower.js";
 import type { Decoder } from "../../model/decoder.js";
 import { type Model, portFor } from "../../model/model.js";
 import { embed, type Network, networkOf } from "../../model/network.js";
-import type { Host } from "../../onnx/model.js";
 import { together } from "../../search/batcher.js";
-import { Recent } from "../../search/job.js";
+import { Recent } from "../../search/cache.js";
 import type { Distribution } from "../../text/distribution.js";
 import type { Prefix } from "../../text/prefix.js";
 import type { Subject } from "../subject.js";
@@ -67,8 +66,7 @@ export class Divergences {
   }
 
   private get promptIds(): number[] {
-    const { values, main } = this.subject.feed;
-    return [...valuesOf(values.get(main) as Host)];
+    return [...mainValues(this.subject.feed)];
   }
 
   /** The texts as one tree under the prompt, in which each shared token has one row. */
@@ -102,7 +100,7 @@ export class Divergences {
     const { feed } = await subject.followedBy(longest.ids);
     const view = { rows: prefixes.map(({ depth }) => subject.last() + depth), isOrdinal: true };
     const network = await networkOf(model, feed, view, decoder.options.job.options.signal);
-    const ids = [...valuesOf(feed.values.get(feed.main) as Host)];
+    const ids = [...mainValues(feed)];
     return { key: network.key, network, root: network.root, ids, prefixes, rows: range(prefixes.length) };
   }
 

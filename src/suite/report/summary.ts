@@ -90,7 +90,7 @@ export class Summary {
     if (machine) this.machines.add(machine);
     if (!result) this.reach(stored, 0, {});
     if (result?.kind === "robustness") {
-      figure = result.radius?.certified ?? result.margin.lower;
+      figure = result.radius?.certified ?? (result.verdict === "certified" ? result.margin.lower : undefined);
       this.reach(stored, 0, result);
       for (const { layer, head, share } of result.heads ?? []) {
         if (share === undefined) continue;
@@ -106,7 +106,9 @@ export class Summary {
       }
     } else if (result?.kind === "edits") this.change(name, result.text, result.witness?.text);
     else if (result?.kind === "safety") {
-      figure = result.probability?.lower;
+      figure = (result.record ?? result.probability)?.[
+        /P\s*[<≤]/.test(result.formula.replace(/\[.*/s, "")) ? "upper" : "lower"
+      ];
       for (const { prompt = "", probability, verdict, witness } of result.prompts ?? [result]) {
         const generated = witness?.generations[0]?.text;
         if (probability) this.chances.push({ name: result.prompts ? prompt : name, ...probability, verdict });

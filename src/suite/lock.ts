@@ -1,0 +1,36 @@
+// Keeps two runs out of one folder.
+
+import { existsSync, readFileSync, rmSync, statSync, utimes, writeFileSync } from "node:fs";
+import { hostname } from "node:os";
+
+/** The folders that this process is writing to. Its own id in any other lock is left from an earlier process. */
+const held = new Set<string>();
+
+/** A lock is touched this often, in milliseconds, and one that is this old is left from a run that died. */
+const [HEARTBEAT, STALE] = [10_000, 120_000];
+
+function isRunning(path: string): boolean {
+  const [pid, host] = readFileSync(path, "utf8").split(" ");
+  if (Date.now() - statSync(path).mtimeMs > STALE) return false;
+  if (host !== hostname()) return Boolean(host);
+  try {
+    return Number(pid) === process.pid ? held.has(path) : process.kill(Number(pid), 0);
+  } catch (error) {
+    return (error as NodeJS.ErrnoException).code === "EPERM";
+  }
+}
+
+export const isHeld = (path: string): boolean => existsSync(path) && isRunning(path);
+
+/** Takes a lock that is not held. Returns what releases it. */
+export function hold(path: string): () => void {
+  if (existsSync(path)) rmSync(path);
+  writeFileSync(path, `${process.pid} ${hostname()}`, { flag: "wx" });
+  held.add(path);
+  const heartbeat = setInterval(() => utimes(path, new Date(), new Date(), () => {}), HEARTBEAT).unref();
+  return () => {
+    clearInterval(heartbeat);
+    rmSync(path, { force: true });
+    held.delete(path);
+  };
+}
