@@ -6,7 +6,7 @@ import type { Model } from "../model/model.js";
 import type { Effort } from "../search/attack.js";
 import { lengthOf, rowOf } from "../search/balls.js";
 import type { Job, Progress } from "../search/job.js";
-import { bracket, extrapolate, type Search } from "../search/radius.js";
+import { bracket, extrapolate, rounded, type Search } from "../search/radius.js";
 import { chooseQuestion, nominalFindings } from "./claims/choose.js";
 import { type Claim, smallest, TIE } from "./claims/claim.js";
 import { type Contracts, describeHeads } from "./heads.js";
@@ -25,7 +25,18 @@ const THOROUGH: Effort = { steps: 30, restarts: 3 };
 const [FIRST_RADIUS, SMALLEST_RADIUS, LARGEST_RADIUS] = [0.02, 1e-14, 1e4];
 
 /** A tighter method starts this far past the last one's radius, and takes about this many bounds. */
-const [NEXT_METHOD, BOUNDS_A_SEARCH] = [1.08, 3];
+const [NEXT_METHOD, BOUNDS_A_SEARCH] = [1.1, 3];
+
+/** The proved radius is bracketed to this ratio, and the attacked one to that. */
+const [PROOF_RATIO, ATTACK_RATIO] = [1.02, 1.03];
+const MOST_RETRIES = 8;
+
+/** What a search has learnt of one method: the shares of the lead that its bounds used, and the least radius that failed. */
+interface Trial {
+  readonly method: Method;
+  readonly losses: [radius: number, share: number][];
+  failed: number;
+}
 
 /** Branching is held to this many rounds, unless it was asked for at one radius. */
 const FEW_ROUNDS = 30;
@@ -34,8 +45,8 @@ const FEW_ROUNDS = 30;
 class Decision {
   /** Of the bound that gave the last proof. */
   contracts?: Contracts;
-  /** Whether a search has found where some zonotope's proofs end. */
-  private isNear = false;
+  /** In a search, the method that proved the largest radius. */
+  private best?: Trial;
 
   constructor(
     private readonly instance: Instance,
@@ -71,20 +82,20 @@ class Decision {
     return isProved ? box.lower.map((lower, margin) => (open.includes(margin) ? least : lower)) : box.lower;
   }
 
-  /** A bound that fails is kept too, if it is the best for the radius that was asked. */
-  private async proves(method: Method, radius: number): Promise<boolean> {
+  /** The least margin that it proves, or NaN. One that fails is kept too, if it is the best for the radius that was asked. */
+  private async leadAt(method: Method, radius: number): Promise<number> {
     const { findings } = this;
     // For one radius, the contracts of a failed bound show where it overflowed. A search has no use for them.
     const options = { onProgress: this.reporter("bound", radius), stopsAtNaN: findings.eps === undefined };
     const box = await this.ladder.bound(method, radius, options);
-    if (!box) return false;
+    if (!box) return Number.NaN;
     const lower = this.claim.least(await this.refined(box));
     const isBest = radius === findings.eps && lower > (findings.margin.lower ?? Number.NEGATIVE_INFINITY);
     if (lower > 0 || isBest) findings.margin = { ...findings.margin, lower };
-    if (!(lower > 0)) return false;
+    if (!(lower > 0)) return lower;
     Object.assign(findings, { verdict: "certified", domain: method.domain });
     this.contracts = box.contracts;
-    return true;
+    return lower;
   }
 
   private async breaks(radius: number, effort: Effort): Promise<boolean> {
@@ -101,27 +112,44 @@ class Decision {
         isAttacked = true;
         if (await this.breaks(eps, QUICK)) break;
       }
-      if (await this.proves(method, eps)) return;
+      if ((await this.leadAt(method, eps)) > 0) return;
     }
     if (this.findings.witness || (await this.breaks(eps, THOROUGH))) this.findings.verdict = "falsified";
   }
 
-  /** Goes on from the largest radius that a looser method proved. */
-  private async widen(method: Method, scale: Omit<Search, "ratio">): Promise<void> {
-    const { findings, ladder } = this;
-    const losses: [number, number][] = [];
+  /** Goes on from the largest radius proved so far. With `isRough`, it stops where a tighter method could start. */
+  private async widen(trial: Trial, scale: Omit<Search, "ratio">, isRough: boolean): Promise<void> {
+    const [{ findings, ladder }, { method, losses }] = [this, trial];
+    const [certified, guess] = [
+      (): number => findings.radius?.certified ?? 0,
+      (): number | undefined => extrapolate(losses),
+    ];
     const isProved = async (radius: number): Promise<boolean | undefined> => {
-      if (!ladder.affords(method)) return undefined;
-      if (!(await this.proves(method, radius))) return false;
-      findings.radius = { ...findings.radius, certified: radius };
-      losses.push([radius, 1 - Number(findings.margin.lower) / Number(findings.margin.nominal)]);
-      return true;
+      const isClose = Math.min(trial.failed, guess() ?? trial.failed) <= certified() * NEXT_METHOD * PROOF_RATIO;
+      if ((isRough && isClose) || !ladder.affords(method)) return undefined;
+      const lead = await this.leadAt(method, radius);
+      const share = 1 - lead / Number(findings.margin.nominal);
+      if (share > 0) losses.push([radius, share]);
+      if (lead > 0) [findings.radius, this.best] = [{ ...findings.radius, certified: radius }, trial];
+      else trial.failed = radius;
+      return lead > 0;
     };
-    const known = findings.radius?.certified ?? 0;
+    const [known, { failed }] = [certified(), trial];
     // What intervals prove on a deep network says nothing of where the next method ends.
-    const from = known >= scale.start || this.isNear ? { start: known * NEXT_METHOD, stride: NEXT_METHOD } : {};
-    await bracket(isProved, { ...scale, ...from, known, ratio: 1.02, guess: () => extrapolate(losses) });
-    this.isNear ||= method.domain !== "interval" && Boolean(findings.radius?.certified);
+    const isNear = known >= scale.start || (this.best && this.best.method.domain !== "interval") || !isRough;
+    const start = isRough
+      ? known * NEXT_METHOD
+      : this.best === trial
+        ? Math.min(Math.sqrt(known * failed), known * NEXT_METHOD)
+        : known * (PROOF_RATIO - 0.005);
+    await bracket(isProved, {
+      ...scale,
+      ...(isNear && { start, stride: NEXT_METHOD }),
+      known,
+      failed,
+      ratio: PROOF_RATIO,
+      guess,
+    });
   }
 
   private async narrow({ least, greatest, start }: Omit<Search, "ratio">): Promise<void> {
@@ -137,8 +165,11 @@ class Decision {
       least: certified || least,
       greatest,
       start: Math.max(8 * certified, start),
-      ratio: 1.03,
+      ratio: ATTACK_RATIO,
     });
+    // An attack starts from the last witness, so it may now succeed where it failed before.
+    for (let retries = 0; retries < MOST_RETRIES && findings.radius?.falsified; retries++)
+      if (await survives(rounded(findings.radius.falsified / ATTACK_RATIO))) break;
   }
 
   /** The attack comes before the extra bounds, which may take all the time that is left. */
@@ -147,14 +178,18 @@ class Decision {
     const length = Math.max(...positions.map((position) => lengthOf(rowOf(centre, position, width), norm))) || 1;
     const start = (FIRST_RADIUS * length) / positions.length;
     const scale = { start, least: length * SMALLEST_RADIUS, greatest: length * LARGEST_RADIUS };
+    const trials: Trial[] = [];
     let isAttacked = false;
     for (const { method, isExtra } of this.ladder.climb(BOUNDS_A_SEARCH)) {
       if (isExtra && !isAttacked) {
         isAttacked = true;
         await this.narrow(scale);
       }
-      await this.widen(method, scale);
+      trials.push({ method, losses: [], failed: Number.POSITIVE_INFINITY });
+      await this.widen(trials[trials.length - 1], scale, true);
     }
+    // A tighter method that failed further out may still pass the best one.
+    for (const trial of this.best ? trials.slice(trials.indexOf(this.best)) : []) await this.widen(trial, scale, false);
     if (!isAttacked) await this.narrow(scale);
   }
 }
