@@ -166,7 +166,7 @@ export function activationRule(
     : [];
   const fresh = hasSymbols
     ? ledger.open(sandwich(undefined, Approx.of(gap), down))
-    : Deviation.fresh(Ellipsoid.sum([new Ellipsoid(errors), ...second]));
+    : Deviation.fresh(new Ellipsoid(errors)).plus(second[0] && Deviation.fresh(second[0]));
   const linear = x.deviation.through(jacobian ? RowMap.dense(jacobian) : RowMap.diagonal(slope), width);
   return Zonotope.of(project(INTERVALS, constant, value, args.down), linear.plus(fresh));
 }

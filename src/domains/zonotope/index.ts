@@ -23,15 +23,21 @@ import { Deviation, Zonotope } from "./zonotope.js";
 /** Each source costs two products at every rule, so past this many they are merged even if that loses sharing. */
 const MOST_SOURCES = 4;
 
-/** An operand of a non-linear rule. Its sources become one if no other live value shares them. */
-function settled(node: Node, scope: Scope<Zonotope>): Zonotope {
+/**
+ * An operand of a non-linear rule. Its sources are merged if no other live value shares them: into one, where the rule
+ * mixes rows and so would make each of them joint.
+ */
+function settled(node: Node, scope: Scope<Zonotope>, isMixed = false): Zonotope {
   const x = scope.get(node);
   const { terms } = x.deviation;
   const isShared = [...scope.live()].some(
     (other) => other !== x && [...other.deviation.terms.keys()].some((source) => terms.has(source)),
   );
   if (isShared && terms.size <= MOST_SOURCES) return x;
-  scope.set(node, Zonotope.of(Approx.of(x.centre), x.deviation.collapsed()));
+  scope.set(
+    node,
+    Zonotope.of(Approx.of(x.centre), x.deviation.collapsed(isMixed ? [x.deviation.merged()] : undefined)),
+  );
   return scope.get(node);
 }
 
@@ -80,7 +86,7 @@ function rules(region: Region, { onContract, ...settings }: Options): Rules<Zono
     softmax: (node, scope) => softmaxRule(node, settled(node.args.x, scope), constant),
     attention(node, scope) {
       const [x, memory] = [node.args.x, node.args.memory ?? node.args.x].map((part) =>
-        part.varies ? settled(part, scope) : Zonotope.of(constant(part), new Deviation([part.rows, part.width])),
+        part.varies ? settled(part, scope, true) : Zonotope.of(constant(part), new Deviation([part.rows, part.width])),
       );
       const { result, contract } = attentionRule(node, x, node.args.memory ? memory : x, context);
       onContract?.(node, contract);

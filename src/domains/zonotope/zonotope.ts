@@ -39,9 +39,14 @@ function collect(entries: readonly (readonly [Ellipsoid, RowMap])[], width: numb
   return terms;
 }
 
+const settledSum = (sets: readonly Ellipsoid[]): Ellipsoid =>
+  sets.length === 1 ? sets[0] : Ellipsoid.settled(Ellipsoid.sum(sets));
+
 /** A zonotope less its centre. */
 export class Deviation {
+  private sets?: readonly Ellipsoid[];
   private whole?: Ellipsoid;
+  private byRow?: Ellipsoid;
 
   /** `slack` is [rows, 1, 1]. */
   constructor(
@@ -122,23 +127,34 @@ export class Deviation {
     return rest.plus(this.mapGenerators((vectors) => vectors.rows(list)));
   }
 
-  /** An ellipsoid around all but the generators. It is joint if any term is. */
-  merged(): Ellipsoid {
-    if (this.whole) return this.whole;
+  /**
+   * Ellipsoids whose sum holds all but the generators: a joint one, if any term is, and one for each row. Made one,
+   * the second would grow in every row, as the rows of a joint set cannot all be at their extremes.
+   */
+  private parts(): readonly Ellipsoid[] {
+    if (this.sets) return this.sets;
     const [rows, width] = this.shape;
     const images = [...this.terms].map(([source, map]) => map.image(source));
     const slack =
       sumOf(this.slack, ...images.map((image) => image.slack)) ?? (images.length === 0 ? Tensor.of(0) : undefined);
     const ball = slack ? [Ellipsoid.ball(slack.expand([rows, 1, 1]).reshape([rows, 1]), width)] : [];
-    const parts = [...images.map((image) => image.set), ...ball];
-    const isSource = parts.length === 1 && this.terms.has(parts[0]);
-    this.whole = isSource ? parts[0] : Ellipsoid.settled(Ellipsoid.sum(parts));
+    const all = [...images.map((image) => image.set), ...ball];
+    this.sets = [all.filter(({ pairs }) => pairs), all.filter(({ pairs }) => !pairs)]
+      .filter((own) => own.length > 0)
+      .map((own) => (own.length === 1 && this.terms.has(own[0]) ? own[0] : Ellipsoid.settled(Ellipsoid.sum(own))));
+    return this.sets;
+  }
+
+  /** One ellipsoid around those. It is joint if any term is. */
+  merged(): Ellipsoid {
+    this.whole ??= settledSum(this.parts());
     return this.whole;
   }
 
   /** The same, with one ellipsoid a row. */
   remainder(): Ellipsoid {
-    return this.merged().byRow();
+    this.byRow ??= settledSum(this.parts().map((part) => part.byRow()));
+    return this.byRow;
   }
 
   /** An ellipsoid around everything: one a row, or a joint one. */
@@ -147,14 +163,14 @@ export class Deviation {
     return generators ? Ellipsoid.sum([generators.symbols.enclose(generators.vectors, isJoint), rest]) : rest;
   }
 
-  /** The same set with one source, `set`. It no longer shares its remainder with any other value. */
-  collapsed(set = this.merged()): Deviation {
-    return new Deviation(this.shape, this.generators, Deviation.fresh(set).terms);
+  /** The same set with `sets` for its sources. It no longer shares its remainder with any other value. */
+  collapsed(sets = this.parts()): Deviation {
+    return new Deviation(this.shape, this.generators, new Map(sets.map((set) => [set, RowMap.IDENTITY])));
   }
 
   /** Some rows, for finding their ranges. */
   alone(list: readonly number[]): Deviation {
-    return this.collapsed(this.remainder()).rows(list);
+    return this.collapsed([this.remainder()]).rows(list);
   }
 
   /** Each coordinate, or each of x · directions for directions [rows or 1, width, f], is vectors · symbols ± rest. */

@@ -65,6 +65,16 @@ function leastScale({ weights }: Centre, u: Ellipsoid, radius: Tensor, phi: Appr
     .apply("recip");
 }
 
+/**
+ * Bounds the series of exp(r) from order 4, given its terms of orders 2 and 3. For a small r the difference is all rounding,
+ * but the series is at most r⁴/24·(1 + r·exp(r)/5), term by term.
+ */
+function tailOf(r: Approx, lowOrders: Approx): Approx {
+  const growth = r.apply("exp");
+  const termwise = r.apply("square").apply("square").div(24).mul(r.mul(growth).div(5).add(1));
+  return Approx.of(termwise.upper().min(growth.sub(1).sub(r).sub(lowOrders).upper()));
+}
+
 export function attendJointly(layer: Layer, operands: Operands): Attended {
   const { x, queries, memory, metric } = operands;
   const [heads, rows, count] = layer.weights.shape;
@@ -72,9 +82,9 @@ export function attendJointly(layer: Layer, operands: Operands): Attended {
   const centring = Approx.of(Tensor.eye(count)).sub(at.weights.arrange("hil->hilz"));
   // How token l moves its own score.
   const slopes = Approx.einsum("lDhA,ihA->ilhD", at.key, at.q).mul(at.scale.arrange("hil->ilhz"));
-  const own = x.collapsed();
+  const own = x.collapsed([x.merged()]);
   const scores = linearIn(
-    { ...operands, x: own, memory: x === memory ? own : memory.collapsed() },
+    { ...operands, x: own, memory: x === memory ? own : memory.collapsed([memory.merged()]) },
     Approx.einsum("iDhA,hijA->iDhj", at.query, at.keys),
     Approx.einsum("ilhD,hilj->ilDhj", slopes, centring),
   );
@@ -93,17 +103,13 @@ export function attendJointly(layer: Layer, operands: Operands): Attended {
     .add(FLOOR)
     .magnitude();
   const r = Approx.of(radius);
-  // The series of exp(r) from order 4 is at most r⁴/24·(1 + r·exp(r)/5), term by term.
-  const rho = r
-    .apply("square")
-    .apply("square")
-    .div(24)
-    .mul(r.mul(r.apply("exp")).div(5).add(1));
-  const phi = r.apply("square").mul(r.div(6).add(0.5)).add(rho);
-  const { middle, half } = scaleOf(leastScale(at, headsOf(u, heads), radius, phi));
+  const square = r.apply("square");
+  const lowOrders = square.mul(r.div(6).add(0.5));
+  const rho = tailOf(r, lowOrders);
+  const { middle, half } = scaleOf(leastScale(at, headsOf(u, heads), radius, lowOrders.add(rho)));
 
   const jacobian = withinHeads(centring.mul(at.weights.arrange("hij->hizj")));
-  const kappa = rho.div(r.apply("square")).add(1).mul(0.5);
+  const kappa = rho.div(square).add(1).mul(0.5);
   const table = quadratic.scores(kappa);
   const tail = acrossHeads(rho.mul(0.5).arrange("hij->ihj")).magnitude();
   // As β/2 is in β's set too, l + β/2 is in u's.
