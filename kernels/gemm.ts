@@ -91,6 +91,11 @@ export function planGemm(labels: readonly string[], layouts: readonly Layout[]):
   return undefined;
 }
 
+/** The same product `extent` times, with A, B and C `strides` further on each time. */
+export function repeatGemm(gemm: Gemm, extent: number, strides: readonly number[]): Gemm {
+  return { ...gemm, batch: join([{ extent, strides }, ...gemm.batch]) };
+}
+
 export function flopsOf({ m, n, k, batch }: Gemm): number {
   return batch.reduce((flops, axis) => flops * axis.extent, 2 * m * n * k);
 }

@@ -68,24 +68,27 @@ export function printStatement(statement: Statement, real: string, index: (value
   }
 }
 
+type Nest = Pick<Loop, "extents" | "reduced" | "cursors">;
+
 /** Joins neighbouring axes that every cursor steps through as one. */
-function coalesce(group: Group, cursors: readonly Cursor[]): Pick<Loop, "extents" | "reduced" | "cursors"> {
-  const isReduced = (axis: number): boolean => (group.reduced & (1 << axis)) !== 0;
+export function coalesce({ extents: given, reduced, cursors }: Nest): Nest {
   const [extents, innermost]: number[][] = [[], []];
-  group.shape.forEach((extent, axis) => {
+  for (const [axis, extent] of given.entries()) {
+    if (extent === 1) continue;
+    const outer = innermost.at(-1);
     const continues =
-      axis > 0 &&
-      isReduced(axis) === isReduced(axis - 1) &&
-      cursors.every(({ strides }) => strides[axis - 1] === strides[axis] * extent);
+      outer !== undefined &&
+      reduced[axis] === reduced[outer] &&
+      cursors.every(({ strides }) => strides[outer] === strides[axis] * extent);
     if (continues) innermost.pop();
     extents.push(continues ? (extents.pop() as number) * extent : extent);
     innermost.push(axis);
-  });
+  }
   if (extents.length === 0)
     return { extents: [1], reduced: [false], cursors: cursors.map(({ offset }) => ({ strides: [0], offset })) };
   return {
     extents,
-    reduced: innermost.map(isReduced),
+    reduced: innermost.map((axis) => reduced[axis]),
     cursors: cursors.map(({ strides, offset }) => ({ strides: innermost.map((axis) => strides[axis]), offset })),
   };
 }
@@ -145,7 +148,11 @@ export function lowerLoop(group: Group, place?: Partial<Layout>): { loop: Loop; 
   }
   const sources = [...operands.keys()];
   const [narrow, work] = [sources.map(({ isNarrow = false }) => isNarrow), sizeOf(group.shape) * statements.length];
-  return { loop: { ...coalesce(group, cursors), statements, accumulators, narrow, work }, operands: sources };
+  const reduced = group.shape.map((_, axis) => (group.reduced & (1 << axis)) !== 0);
+  return {
+    loop: { ...coalesce({ extents: group.shape, reduced, cursors }), statements, accumulators, narrow, work },
+    operands: sources,
+  };
 }
 
 /** The integers that a compiled loop takes: the extents, then each cursor's offset and strides. */

@@ -9,8 +9,8 @@ import { deduplicate } from "./simplify.js";
 import type { Task } from "./task.js";
 import type { Source, Tensor, Values } from "./tensor.js";
 
-/** A launch. `buffers` lists all that it touches, and `writes` those that it fills. */
-export type Step = Kernel & { readonly buffers: readonly number[]; readonly writes: readonly number[] };
+/** A launch. `buffers` lists all that it touches, `sizes` the elements that each then holds, and `writes` those that it fills. */
+export type Step = Kernel & Readonly<Record<"buffers" | "sizes" | "writes", readonly number[]>>;
 
 export interface Buffer {
   /** In float64 values. */
@@ -79,7 +79,12 @@ export function* compile<Output extends string>(
   const steps = launches.map(({ group, kernel, operands }, i): Step => {
     const buffers = operands.map(place);
     for (const operand of operands) if (lastUse.get(operand) === i && isTemporary(operand)) free.add(place(operand));
-    return { ...kernel, buffers, writes: [...group.stored].map(place) };
+    return {
+      ...kernel,
+      buffers,
+      sizes: operands.map(({ shape }) => sizeOf(shape)),
+      writes: [...group.stored].map(place),
+    };
   });
   const outputs = results.map(
     ({ source }, i) => [names[i], { buffer: place(source), size: sizeOf(source.shape) }] as const,

@@ -12,7 +12,7 @@ import type { Values } from "./tensor.js";
 const LARGEST_BUFFER = 2 ** 31 - 1;
 
 /** How long a run goes between two pauses. */
-const SEGMENT_SECONDS = 0.04;
+export const SEGMENT_SECONDS = 0.04;
 
 /** Bounds a segment of tiny launches, whose cost is their overhead. */
 const LONGEST_SEGMENT = 2000;

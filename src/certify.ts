@@ -1,10 +1,10 @@
 // A property in, a verdict out.
 
 import { CALL_OPTIONS, type CallOptions, withinLimits, withModel } from "./call.js";
-import { type Data, type DataProperty, type DataResult, decideData, singleOf } from "./dataset.js";
+import { type Data, type DataProperty, type DataResult, type Decider, decideData, singleOf } from "./dataset.js";
 import type { DomainName } from "./domains/index.js";
 import type { Model } from "./model/model.js";
-import type { RunOptions } from "./options.js";
+import { type RunOptions, resolveOptions } from "./options.js";
 import { findBounds } from "./properties/bounds.js";
 import { checkBounds, checkEdits, checkRobustness } from "./properties/check.js";
 import { decideEdits } from "./properties/edits/index.js";
@@ -15,6 +15,7 @@ import type { SafetyProperty } from "./properties/safety/types.js";
 import type { BaseResult, Property, SingleResultOf } from "./properties/types.js";
 import { expectFields, expectOneOf } from "./properties/validate.js";
 import { checkVnnlib, decideVnnlib } from "./properties/vnnlib/index.js";
+import { MOST_COPIES } from "./search/company.js";
 import type { Job } from "./search/job.js";
 
 export type ResultOf<P extends Property> = P extends Data ? DataResult : SingleResultOf<P>;
@@ -78,10 +79,16 @@ export async function certify<P extends Property | DataProperty>(options: Certif
   const { property, onProgress = () => {} } = options;
   checkProperty(property);
   return withModel(options, property as SafetyProperty, async (model, start) => {
-    const decideRow: Parameters<typeof decideData>[2] = (row, report) =>
-      decide(model, row, { ...options, onProgress: report }, performance.now()) as never;
-    return hasData(property)
-      ? decideData(model, property, decideRow, onProgress)
-      : decide(model, property, options, start);
+    if (!hasData(property)) return decide(model, property, options, start);
+    const { device, timeout } = await resolveOptions(options);
+    const decideRow: Decider["decide"] = (row, report, most = timeout) =>
+      decide(
+        model,
+        row,
+        { ...options, timeout: Math.min(timeout, most), onProgress: report },
+        performance.now(),
+      ) as never;
+    const width = device.processor === "gpu" ? MOST_COPIES : 1;
+    return decideData(model, property, { decide: decideRow, onProgress, width });
   }) as Promise<ResultOf<P>>;
 }

@@ -7,6 +7,7 @@ import { substitutesOf } from "./properties/edits/sets.js";
 import type { EditsProperty, EditsResult } from "./properties/edits/types.js";
 import type { BaseResult, RobustnessProperty, RobustnessResult, Verdict } from "./properties/types.js";
 import { given, optional } from "./properties/validate.js";
+import { together } from "./search/batcher.js";
 import type { Progress } from "./search/job.js";
 import { readText } from "./text/read.js";
 import { type Row, readRows } from "./text/table.js";
@@ -105,12 +106,25 @@ function summaryOf(rows: readonly RowResult[], hasLabels: boolean, minCertified:
   };
 }
 
-/** `decide` takes one row's property, and what reports its progress. */
+export interface Decider {
+  /** `timeout` caps the call's own. */
+  readonly decide: (
+    property: Single,
+    onProgress: (progress: Progress) => void,
+    timeout?: number,
+  ) => Promise<RobustnessResult | EditsResult>;
+  readonly onProgress: (progress: Progress) => void;
+  /** How many rows may be tried side by side, so that they share their launches. */
+  readonly width: number;
+}
+
+/** Rows that share the device for longer than this are too large to gain by it. */
+const SHARED_SECONDS = 4;
+
 export async function decideData(
   model: Model,
   property: DataProperty,
-  decide: (property: Single, onProgress: (progress: Progress) => void) => Promise<RobustnessResult | EditsResult>,
-  onProgress: (progress: Progress) => void,
+  { decide, onProgress, width }: Decider,
 ): Promise<Omit<DataResult, "seconds">> {
   const [rows, single] = [await rowsOf(property.data), singleOf(property)];
   const tables = single.kind === "edits" && {
@@ -123,31 +137,41 @@ export async function decideData(
     !isMultiLabel(model);
   const hasLabels = keepsClass && rows.some((row) => "label" in row && row.label !== undefined);
   const results = new Array<RowResult>(rows.length);
-  let ran: Partial<BaseResult> = {};
-  // Texts of one length share their compiled programs, so they run together.
-  const lengths = rows.map((row) => ("text" in row ? row.text.split(/\s+/).length : 0));
-  for (const [done, i] of range(rows.length)
-    .sort((a, b) => lengths[a] - lengths[b])
-    .entries()) {
-    const [row, { line }] = [rows[i], rows[i]];
+  let [ran, done]: [Partial<BaseResult>, number] = [{}, 0];
+  const run = async (row: Row, timeout?: number): Promise<RowResult> => {
+    const { line } = row;
     try {
       if ("problem" in row) throw new InputError(row.problem);
       if (hasLabels && row.label === undefined) throw new InputError("it has no label");
       const { text, pair } = row;
       const kept = hasLabels && { label: row.label };
-      const result = await decide({ ...single, ...tables, text, pair, ...kept }, (progress) =>
-        onProgress({ ...progress, rows: { done, total: rows.length } }),
-      );
+      const report = (progress: Progress): void => onProgress({ ...progress, rows: { done, total: rows.length } });
+      const result = await decide({ ...single, ...tables, text, pair, ...kept }, report, timeout);
       const { verdict, reason, label, margin, seconds, backend, device } = result;
       const own =
         result.kind === "edits"
           ? { variants: result.variants, witness: result.witness?.text }
           : { radius: result.radius };
-      results[i] = { line, text, verdict, reason, label, margin, ...own, seconds };
       ran = { backend, device };
+      return { line, text, verdict, reason, label, margin, ...own, seconds };
     } catch (error) {
       if (!(error instanceof InputError)) throw error;
-      results[i] = { line, text: "text" in row ? row.text : undefined, error: error.message };
+      return { line, text: "text" in row ? row.text : undefined, error: error.message };
+    }
+  };
+  // Texts of one length share their compiled programs, so they run together.
+  const lengths = rows.map((row) => ("text" in row ? row.text.split(/\s+/).length : 0));
+  const order = range(rows.length).sort((a, b) => lengths[a] - lengths[b]);
+  // A row that is decided has lost nothing by sharing time and memory. A search could have, and edits have batches already.
+  let isSharing = width > 1 && single.kind === "robustness" && single.eps !== undefined;
+  for (let first = 0; first < order.length; first += width) {
+    const group = order.slice(first, first + width);
+    const shared = isSharing ? await together(group.map((i) => run(rows[i], SHARED_SECONDS))) : [];
+    // The first rows pay for compiling.
+    isSharing &&= first === 0 || shared.every(({ reason }) => reason !== "timeout");
+    for (const [place, i] of group.entries()) {
+      results[i] = shared[place] && shared[place].verdict !== "unknown" ? shared[place] : await run(rows[i]);
+      done++;
     }
   }
   return { ...summaryOf(results, hasLabels, property.minCertified ?? 1), ...ran };

@@ -71,15 +71,15 @@ export async function networkOf(model: Model, feed: Feed, view: View = {}, signa
   // Most graphs see the ids only through their embeddings, and so serve every text of the same length.
   const inputs = [...feed.values].map(([name, host]) => `${host.shape}:${name === feed.main ? "" : valuesOf(host)}`);
   const shapeKey = JSON.stringify([view, feed.main, inputs, feed.pixels]);
-  const shared = await recent.obtain(shapeKey, make);
+  const shared = await recent.obtain(shapeKey, make, signal);
   if (!shared.reading) return { ...shared, key: shapeKey };
   const ids = mainValues(feed);
   const marked = shapeKey + patternOf(shared, ids);
-  const own = await recent.obtain(marked, make);
+  const own = await recent.obtain(marked, make, signal);
   // Other marks may have led to a branch that reads more.
   if (`${own.reading}` === `${shared.reading}`) return { ...own, key: marked };
   const key = `${marked} ${ids}`;
-  return { ...(await recent.obtain(key, make)), reading: "all", key };
+  return { ...(await recent.obtain(key, make, signal)), reading: "all", key };
 }
 
 /** Texts of one shape share a graph if this is the same for them. */

@@ -3,16 +3,39 @@
 import type { Device } from "../../kernels/device.js";
 import type { Plan } from "../../kernels/plan.js";
 import { bytesOf, type Program } from "../../kernels/program.js";
+import { Company } from "./company.js";
+
+async function settledOrAborted(promise: Promise<unknown>, signal?: AbortSignal): Promise<void> {
+  signal?.throwIfAborted();
+  await new Promise<void>((resolve) => {
+    const end = (): void => {
+      signal?.removeEventListener("abort", end);
+      resolve();
+    };
+    signal?.addEventListener("abort", end);
+    promise.then(end, end);
+  });
+  signal?.throwIfAborted();
+}
 
 /** A map that forgets the entry least recently used. */
 export class Recent<K, V> {
   private readonly entries = new Map<K, V>();
+  private readonly making = new Map<K, Promise<V>>();
 
   constructor(private readonly limit: number) {}
 
-  async obtain(key: K, make: () => Promise<V>): Promise<V> {
-    const value = this.entries.get(key) ?? (await make());
-    return this.get(key, () => value);
+  /** It waits for a caller that is making the same entry, until `signal`. If that one fails, it makes its own. */
+  async obtain(key: K, make: () => Promise<V>, signal?: AbortSignal): Promise<V> {
+    const { entries, making } = this;
+    while (making.has(key)) await settledOrAborted(making.get(key) as Promise<V>, signal);
+    const known = entries.get(key);
+    if (known !== undefined) return this.get(key, () => known);
+    const made = make()
+      .then((value) => this.get(key, () => value))
+      .finally(() => making.delete(key));
+    making.set(key, made);
+    return made;
   }
 
   get(key: K, make: () => V): V {
@@ -30,8 +53,16 @@ const MOST_IDLE_PROGRAMS = 8;
 /** A model's compiled plans and loaded programs. A program is taken out while it runs, so calls never share one. */
 export class ProgramCache {
   readonly plans = new Recent<string, Plan>(MOST_PLANS);
+  private readonly companies = new WeakMap<Plan, Map<Device, Company>>();
   private idle: Program[] = [];
   private isClosed = false;
+
+  companyFor(plan: Plan, device: Device): Company {
+    const own = this.companies.get(plan) ?? new Map<Device, Company>();
+    this.companies.set(plan, own);
+    if (!own.has(device)) own.set(device, new Company(plan, device));
+    return own.get(device) as Company;
+  }
 
   take(plan: Plan, device: Device): Program | undefined {
     const at = this.idle.findIndex((program) => program.plan === plan && program.device === device);

@@ -8,6 +8,7 @@ import { bytesOf, isAddressable, Program, type RunOptions } from "../../kernels/
 import { finishWithPauses, type Task } from "../../kernels/task.js";
 import type { Tensor, Values } from "../../kernels/tensor.js";
 import type { ProgramCache } from "./cache.js";
+import type { Request } from "./company.js";
 
 export interface Progress {
   readonly stage: "download" | "prepare" | "bound" | "attack" | "branch" | "enumerate" | "expand" | "sample" | "suite";
@@ -39,6 +40,11 @@ export interface JobOptions {
   readonly maxMemory: number;
   readonly seed: number;
   readonly onProgress: (progress: Progress) => void;
+}
+
+interface Running extends RunOptions {
+  /** Its program is then freed at once, and so are the weights that no other holds. */
+  readonly isLast?: boolean;
 }
 
 export const mebibytes = (bytes: number): string => `${Number((bytes / 2 ** 20).toPrecision(3))} MiB`;
@@ -77,7 +83,7 @@ export class Job {
       onProgress({ stage: "prepare", fraction: 0 });
       return finishWithPauses(compile(await finishWithPauses(trace(), signal), narrowing), signal);
     };
-    return cache.plans.obtain(`${narrowing} ${key}`, make) as Promise<Plan<Output>>;
+    return cache.plans.obtain(`${narrowing} ${key}`, make, signal) as Promise<Plan<Output>>;
   }
 
   /** Throws `OutOfMemoryError` before it allocates anything, if the plan does not fit. */
@@ -102,20 +108,32 @@ export class Job {
     }
   }
 
-  /** With `isLast`, its program is freed at once, and so are the weights that no other holds. */
+  private async runAlone<Output extends string>(
+    plan: Plan<Output>,
+    inputs: Record<string, Values>,
+    { isLast, ...options }: Running,
+  ): Promise<Record<Output, Float64Array>> {
+    const program = this.load(plan);
+    try {
+      return await program.run(inputs, options);
+    } finally {
+      if (isLast) program.dispose();
+      else this.options.cache.giveBack(program);
+    }
+  }
+
   async run<Output extends string>(
     plan: Plan<Output>,
     inputs: Record<string, Values>,
-    { isLast, ...options }: Omit<RunOptions, "signal"> & { isLast?: boolean } = {},
+    options: Omit<Running, "signal"> = {},
   ): Promise<Record<Output, Float64Array>> {
-    const { cache, signal } = this.options;
-    const program = this.load(plan);
-    this.meter.work += program.work;
-    try {
-      return await program.run(inputs, { ...options, signal });
-    } finally {
-      if (isLast) program.dispose();
-      else cache.giveBack(program);
-    }
+    const { cache, device, signal, maxMemory } = this.options;
+    const company = cache.companyFor(plan, device);
+    this.meter.work += company.work;
+    const run: Request["run"] = (stacked, all, stop) => this.runAlone(stacked, all, { signal: stop });
+    const shared =
+      options.isLast || bytesOf(plan) > maxMemory ? undefined : await company.join({ inputs, signal, run });
+    if (shared) options.onProgress?.(1);
+    return (shared as Record<Output, Float64Array> | undefined) ?? this.runAlone(plan, inputs, { ...options, signal });
   }
 }

@@ -4,6 +4,7 @@ import tf from "@tensorflow/tfjs-core";
 import { expect, it, vi } from "vitest";
 import { openBackend } from "../../kernels/backends.js";
 import { range } from "../../kernels/shape.js";
+import { decideData } from "../../src/dataset.js";
 import { certify, InputError, loadModel } from "../../src/index.js";
 import { EXAMPLE, noise } from "../support/run.js";
 import { transformer } from "../support/transformers.js";
@@ -62,6 +63,41 @@ it("gives concurrent calls the results that they get alone, even if one is abort
   await expect(aborted).rejects.toThrow("stopped");
   expect(await together).toEqual(alone);
   expect(device.numDataIds()).toBe(before);
+});
+
+it("compiles once for calls that come together, and gives them the launches of one", async () => {
+  const model = await loadModel(bytes);
+  const [launches, stages] = [vi.spyOn(device, "bind"), []];
+  const onProgress = ({ stage }) => stages.push(stage);
+  const call = (maxMemory) => certify({ model, property: tiny(0, 1e-3), domain: "zonotope", onProgress, maxMemory });
+  const count = async (calls) => {
+    launches.mockClear();
+    for (const { verdict } of await Promise.all(range(calls).map(() => call()))) expect(verdict).toBe("certified");
+    return [launches.mock.calls.length, stages.splice(0).filter((stage) => stage === "prepare").length];
+  };
+  const [together, alone] = [await count(4), await count(1)];
+  // The plans are those of the values, the heads' weights and the bound.
+  expect([together, alone[1]]).toEqual([[alone[0], 3], 0]);
+  launches.mockRestore();
+  // One call's limit is not the others'.
+  const ends = await Promise.all([call(1), call(), call()]);
+  expect(ends.map(({ verdict, reason }) => reason ?? verdict)).toEqual(["memory", "certified", "certified"]);
+  model.dispose();
+});
+
+it("decides rows side by side as it does in turn, and gives an undecided one its whole time", async () => {
+  const model = await loadModel(EXAMPLE.model);
+  const data = ["good film", "bad film", "", "dull cast", "fine cast"];
+  const property = { kind: "robustness", data, positions: [1], eps: 0.01 };
+  const outcomes = async (width, shared = 600) => {
+    const decide = (row, _, most) => certify({ model, property: row, timeout: most && shared });
+    const { rows } = await decideData(model, property, { decide, onProgress() {}, width });
+    return rows.map(({ verdict, margin, error }) => error ?? [verdict, margin.lower.toFixed(9)]);
+  };
+  const inTurn = await outcomes(1);
+  expect(inTurn.flat().filter((word) => word === "certified")).toHaveLength(4);
+  expect([await outcomes(4), await outcomes(4, 1e-3)]).toEqual([inTurn, inTurn]);
+  model.dispose();
 });
 
 it("leaves the application's tfjs backend alone", async () => {

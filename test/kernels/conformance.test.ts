@@ -9,8 +9,10 @@ import { CudaDevice } from "../../kernels/cuda/device.js";
 import { einsum } from "../../kernels/einsum.js";
 import { gradient } from "../../kernels/gradient.js";
 import { PRIMITIVES } from "../../kernels/primitives.js";
+import { Program } from "../../kernels/program.js";
 import { selfTest } from "../../kernels/selftest.js";
 import { range, rowMajor, sizeOf } from "../../kernels/shape.js";
+import { stack } from "../../kernels/stack.js";
 import { finish } from "../../kernels/task.js";
 import { Tensor } from "../../kernels/tensor.js";
 import { Approx } from "../../src/domains/approx.js";
@@ -312,6 +314,31 @@ for (const [name, open] of Object.entries(BACKENDS)) {
       expect(device.numDataIds()).toBe(before);
       expect(tf.getKernelsForBackend(`zonocert-${device.name}`)).toHaveLength(2);
     });
+
+    it.each([undefined, "charged"])(
+      "runs a stack as it runs each of its sets, with narrowing %s",
+      async (narrowing) => {
+        const { root, x } = await graphOf(transformer({ layers: 1 }).bytes);
+        const region = { centre: x, radius: Tensor.input("radius", []), positions: [1], norm: 2 };
+        const [y, wide] = [finish(evaluate(root, x)), einsum("ij,jk->ik", x, random([x.shape[1], 200], 1))];
+        const outputs = {
+          slope: gradient(y, x),
+          bound: finish(METHODS.joint.bound(root, region, { room: 1 / 0 }))
+            .box()
+            .lower(),
+          strips: Approx.einsum("iA,iB->AB", wide, wide, true).value,
+          fixed: random([3], 2).mul(2),
+        };
+        const sets = range(3).map((i) => ({ x: noise(sizeOf(x.shape), i), radius: Float64Array.of(1e-3 * (i + 1)) }));
+        const ends = (parts, key) => Float64Array.from(parts.flatMap((part) => [...part[key]]));
+        const single = load(outputs, device, narrowing);
+        const stacked = new Program(stack(single.plan, sets.length), device);
+        const [actual, expected] = [await stacked.run({ x: ends(sets, "x"), radius: ends(sets, "radius") }), []];
+        for (const inputs of sets) expected.push(await single.run(inputs));
+        for (const key of Object.keys(outputs)) expectClose(actual[key], ends(expected, key), narrowing ? 1e-5 : 1e-12);
+        for (const program of [single, stacked]) program.dispose();
+      },
+    );
 
     it.each(["pre-norm, causal, packed projections", "nothing fused"])(
       "evaluates, differentiates and bounds alike: %s",
