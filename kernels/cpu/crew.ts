@@ -10,8 +10,12 @@ export interface Briefing {
   readonly blas: string | undefined;
 }
 
+/** A new thread compiles every loop again, on a core that V8 is using for the first one's. A shorter job only loses by that. */
+const ALONE_MILLISECONDS = 800;
+
 export class Crew {
   private board?: Board;
+  private spent = 0;
 
   /** `size` counts the calling thread. */
   constructor(
@@ -30,16 +34,17 @@ export class Crew {
 
   /** The operands stay this thread's own, so that its garbage collector alone frees them. Others see them by address. */
   share(description: Buffer, parts: number, operands: readonly Float64Array[], run: Runner): void {
-    this.board ??= this.start();
+    if (this.spent > ALONE_MILLISECONDS) this.board ??= this.start();
     const { board } = this;
-    board.post(
-      description,
-      operands.flatMap((values) => [koffi.address(values), BigInt(values.byteLength)]),
-      parts,
-    );
-    board.help((part) => run(part, operands));
-    if (board.awaitEnd()) return;
+    if (board) {
+      const table = operands.flatMap((values) => [koffi.address(values), BigInt(values.byteLength)]);
+      board.post(description, table, parts);
+      board.help((part) => run(part, operands));
+      if (board.awaitEnd()) return;
+    }
     // A part only writes its results, so it can be run again, here, where a failure is thrown.
+    const start = performance.now();
     for (let part = 0; part < parts; part++) run(part, operands);
+    this.spent += performance.now() - start;
   }
 }

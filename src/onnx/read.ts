@@ -41,10 +41,22 @@ function readPort({ name, type }: onnx.IValueInfoProto): Port {
   return { name: name ?? "", type: FORMATS[tensor?.elemType ?? 0]?.type, shape };
 }
 
+/**
+ * A tensor's raw data, aligned and safe to keep. A file's bytes are ours, so a large float tensor stays in them, and moves
+ * back over its own tag and length, which have been read. Fresh memory would take several times as long to fill.
+ */
+function keptBytes({ rawData, dataType }: onnx.ITensorProto, isOurs: boolean): Uint8Array {
+  if (!isOurs || dataType !== TensorProto.DataType.FLOAT || !rawData || rawData.length <= LARGE_TENSOR_BYTES)
+    return new Uint8Array(rawData ?? []);
+  const excess = rawData.byteOffset % Float32Array.BYTES_PER_ELEMENT;
+  const room = new Uint8Array(rawData.buffer, rawData.byteOffset - excess, rawData.length + excess);
+  return room.copyWithin(0, excess).subarray(0, rawData.length);
+}
+
 async function readTensor(proto: onnx.ITensorProto, label: string, path: string | undefined): Promise<StoredTensor> {
   const entries = new Map(proto.externalData?.map(({ key, value }) => [key ?? "", value ?? ""]));
   const isExternal = proto.dataLocation === TensorProto.DataLocation.EXTERNAL;
-  const bytes = isExternal ? await readExternal(path, entries, label) : (proto.rawData ?? new Uint8Array());
+  const bytes = isExternal ? await readExternal(path, entries, label) : keptBytes(proto, path !== undefined);
   if (bytes.length > LARGE_TENSOR_BYTES) await setImmediate();
   return decodeTensor(proto, bytes, label);
 }
@@ -106,7 +118,7 @@ async function readGraph(graph: onnx.IGraphProto, path: string | undefined): Pro
   return { inputs, outputs: (graph.output ?? []).map(readPort), weights, nodes };
 }
 
-/** `path` is where the bytes came from, if from a file. */
+/** `path` is where the bytes came from, if from a file. They are then changed and kept. */
 export async function readOnnx(bytes: Uint8Array, path?: string): Promise<OnnxModel> {
   const { graph, opset } = decodeModel(bytes, path ?? "the given data");
   return { opset, ...(await readGraph(graph, path)) };

@@ -12,7 +12,7 @@ type Numbers = ArrayLike<number> | ArrayLike<bigint>;
 
 export interface Format {
   readonly type: ElementType;
-  readonly raw: { new (buffer: ArrayBuffer): Numbers; BYTES_PER_ELEMENT: number };
+  readonly raw: { new (buffer: ArrayBuffer, offset: number, length: number): Numbers; BYTES_PER_ELEMENT: number };
   readonly field: "floatData" | "doubleData" | "int32Data" | "int64Data" | "uint64Data";
   readonly decode?: (bits: number) => number;
   /** Two values share a byte, the first in its low half. */
@@ -79,7 +79,7 @@ export function firstInfinity(values: Values): number | undefined {
   return undefined;
 }
 
-/** `bytes` are the tensor's raw data, from the file or from beside it. */
+/** `bytes` are the tensor's raw data, from the file or from beside it. They are aligned, and it keeps them. */
 export function decodeTensor(proto: onnx.ITensorProto, bytes: Uint8Array, label: string): StoredTensor {
   const format = FORMATS[proto.dataType ?? 0];
   if (!format) throw new InputError(`${label} has element type ${proto.dataType}, which is not supported`);
@@ -91,8 +91,8 @@ export function decodeTensor(proto: onnx.ITensorProto, bytes: Uint8Array, label:
       `${label} holds ${held} values, but its shape is [${shape}]; the file is damaged or truncated`,
     );
   }
-  // The copy aligns the bytes, and lets go of the file.
-  const stored = bytes.length > 0 ? new format.raw(new Uint8Array(bytes).buffer) : (listed as Numbers);
+  const stored =
+    bytes.length > 0 ? new format.raw(bytes.buffer as ArrayBuffer, bytes.byteOffset, held) : (listed as Numbers);
   const Storage = format.type === "float" || format.raw.BYTES_PER_ELEMENT <= 2 ? Float32Array : Float64Array;
   const values: Values = stored instanceof Storage ? stored : new Storage(count);
   const decode = format.decode ?? Number;

@@ -5,7 +5,7 @@ import { join } from "node:path";
 import { describe, expect, it } from "vitest";
 import { range } from "../../kernels/shape.js";
 import { certify, loadModel } from "../../src/index.js";
-import { BOOL, FLOAT, INT64, oracle, Writer } from "../support/onnx.js";
+import { BOOL, FLOAT, INT64, onnx, oracle, Writer } from "../support/onnx.js";
 import { EXAMPLE, expectClose, noise, scratchFolder } from "../support/run.js";
 import { transformer } from "../support/transformers.js";
 
@@ -22,6 +22,23 @@ it.each([[[1]], [[]]])(
     expectClose(result.scores, (await oracle(bytes, feeds)).values, 1e-5);
   },
 );
+
+it.each(range(4))("reads large weights wherever they start, and leaves a caller's bytes alone: %i", async (shift) => {
+  const w = new Writer();
+  const y = w.op("MatMul", [w.op("MatMul", [w.input("x", [1, 520]), w.noise([520, 520])]), w.noise([520, 520])]);
+  const bytes = w.finish(y);
+  const shifted = Buffer.concat([onnx.ModelProto.encode({ docString: "-".repeat(shift) }).finish(), bytes]);
+  const [path, before] = [join(folder, `large${shift}.onnx`), Buffer.from(shifted)];
+  writeFileSync(path, shifted);
+  for (const source of [path, shifted]) {
+    const { weights } = (await loadModel(source)).files.onnx;
+    for (const { name, rawData } of w.weights) {
+      const { buffer, byteOffset, byteLength } = weights.get(name).values.data;
+      expect(Buffer.from(buffer, byteOffset, byteLength).equals(rawData)).toBe(true);
+    }
+  }
+  expect(shifted.equals(before)).toBe(true);
+});
 
 /** Pools the embeddings by a softmax, after `hide` has applied the mask to the scores. */
 function pooling(name, type, hide) {

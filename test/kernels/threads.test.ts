@@ -29,6 +29,7 @@ it.each([
   for (const [name, values] of Object.entries(await alone.run(inputs[1])))
     expectClose(first[1][name], values, narrowing ? 1e-4 : 1e-11);
 
+  while (!shared.device.crew.board) await shared.run(inputs[0]);
   const { board } = shared.device.crew;
   const help = board.help.bind(board);
   let leftToOthers = 0;
