@@ -28,7 +28,7 @@ it.each(range(4))("reads large weights wherever they start, and leaves a caller'
   const y = w.op("MatMul", [w.op("MatMul", [w.input("x", [1, 520]), w.noise([520, 520])]), w.noise([520, 520])]);
   const bytes = w.finish(y);
   const shifted = Buffer.concat([onnx.ModelProto.encode({ docString: "-".repeat(shift) }).finish(), bytes]);
-  const [path, before] = [join(folder, `large${shift}.onnx`), Buffer.from(shifted)];
+  const [path, before] = [join(folder, `large${shift}`), Buffer.from(shifted)];
   writeFileSync(path, shifted);
   for (const source of [path, shifted]) {
     const { weights } = (await loadModel(source)).files.onnx;

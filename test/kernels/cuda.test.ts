@@ -26,7 +26,7 @@ const nvrtc = ifAvailable(() => loadNvrtc(process.env.ZONOCERT_CUDA_PATH ?? "", 
 it.skipIf(!nvrtc)("compiles the kernels of every rule, norm and gradient with NVRTC", async () => {
   const kernels = new Map();
   for (const [i, spec] of Object.values(ZOO).entries()) {
-    const { root, x } = await graphOf(transformer({ ...spec, d: 32 }).bytes);
+    const { root, x } = await graphOf(transformer({ ...spec, d: 32, layers: 1 }).bytes);
     const region = {
       centre: x,
       radius: Tensor.input("radius", []),

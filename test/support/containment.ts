@@ -75,16 +75,25 @@ export const DOMAINS = {
   backward: withLedger(zonotopes()),
 };
 
-/** Q⁻¹r, by Gaussian elimination, which needs no pivoting for a positive definite Q. */
-function solve(matrix, residual) {
-  const k = residual.length;
-  const rows = range(k).map((i) => [...rowOf(matrix, i, k), residual[i]]);
+/** r ↦ Q⁻¹r, by Gaussian elimination, which needs no pivoting for a positive definite Q. */
+function solverOf(matrix, k) {
+  const lu = Float64Array.from(matrix);
   for (let i = 0; i < k; i++) {
-    if (!(rows[i][i] > 0)) throw new Error("an ellipsoid's matrix is not positive definite");
-    for (let j = 0; j < k; j++)
-      if (j !== i) rows[j] = rows[j].map((value, c) => value - (rows[j][i] / rows[i][i]) * rows[i][c]);
+    if (!(lu[i * k + i] > 0)) throw new Error("an ellipsoid's matrix is not positive definite");
+    for (let j = i + 1; j < k; j++) {
+      lu[j * k + i] /= lu[i * k + i];
+      for (let c = i + 1; c < k; c++) lu[j * k + c] -= lu[j * k + i] * lu[i * k + c];
+    }
   }
-  return Float64Array.from(rows, (row, i) => row[k] / row[i]);
+  return (residual) => {
+    const x = residual.slice();
+    for (let i = 0; i < k; i++) for (let c = 0; c < i; c++) x[i] -= lu[i * k + c] * x[c];
+    for (let i = k - 1; i >= 0; i--) {
+      for (let c = i + 1; c < k; c++) x[i] -= lu[i * k + c] * x[c];
+      x[i] /= lu[i * k + i];
+    }
+    return x;
+  };
 }
 
 /** The gauge of some rows, its gradient in their values, and its gradient in the symbols. */
@@ -98,7 +107,9 @@ function gaugeOf(set, { width }, rows, values, symbols) {
     const gauge = Math.max(...shares);
     return { gauge, pull: residual.map((value, a) => (shares[a] === gauge ? Math.sign(value) : 0)) };
   }
-  const pull = solve(set.joint ?? rowOf(set.ellipsoid, rows[0], width * width), residual);
+  set.solvers ??= [];
+  set.solvers[rows[0]] ??= solverOf(set.joint ?? rowOf(set.ellipsoid, rows[0], width * width), cells.length);
+  const pull = set.solvers[rows[0]](residual);
   const push =
     set.generators && symbols.map((_, e) => -pull.reduce((sum, value, i) => sum + value * vector(cells[i], e), 0));
   return { gauge: Math.sqrt(Math.abs(pull.reduce((sum, value, a) => sum + value * residual[a], 0))), pull, push };

@@ -180,7 +180,7 @@ int nvrtcCompileProgram(std::string *program, int, const char **) {
   file.close();
   *program = path + ".so";
   compilations++;
-  return system(("c++ -std=c++17 -O1 -ffp-contract=off -shared -fPIC -o '" + path + ".so' '" + path + ".cpp'").c_str()) ? 6 : 0;
+  return system(("c++ -std=c++17 -O0 -ffp-contract=off -shared -fPIC -o '" + path + ".so' '" + path + ".cpp'").c_str()) ? 6 : 0;
 }
 
 int nvrtcGetProgramLogSize(void *, size_t *size) { *size = 1; return 0; }
