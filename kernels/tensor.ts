@@ -57,6 +57,10 @@ const LONG_REDUCTION = 4096;
 
 let nextId = 0;
 
+/** A third of a bound's sources would be the same few numbers. */
+const literals = new Map<number, Tensor>();
+const MOST_LITERALS = 1024;
+
 export class Tensor implements Layout, Field<Tensor> {
   constructor(
     readonly source: Source,
@@ -85,7 +89,10 @@ export class Tensor implements Layout, Field<Tensor> {
   }
 
   static of(value: Tensor | number): Tensor {
-    return typeof value === "number" ? Tensor.from({ kind: "literal", value }, [], []) : value;
+    if (typeof value !== "number") return value;
+    if (literals.size > MOST_LITERALS) literals.clear();
+    if (!literals.has(value)) literals.set(value, Tensor.from({ kind: "literal", value }, [], []));
+    return literals.get(value) as Tensor;
   }
 
   /** `wide` where charged products run in float64, and `narrow` where they run in float32. Only one is computed. */
