@@ -6,7 +6,7 @@ import { fileURLToPath } from "node:url";
 import { Command } from "commander";
 import { openBackend } from "../kernels/backends.js";
 import { type BackendName, doctor } from "../src/index.js";
-import type { Measurement } from "./bound.js";
+import type { Measurement, Searched } from "./bound.js";
 import { measureKernels } from "./kernels.js";
 import { figure, header, mebibytes, peerFigure, row } from "./table.js";
 
@@ -25,35 +25,33 @@ function node(script: string, ...args: string[]): string {
   return execFileSync(process.execPath, [path, ...args], { encoding: "utf8", stdio: ["ignore", "pipe", "inherit"] });
 }
 
-function measureModel(model: string, backend: BackendName): string[] {
+/** Each figure, by its name. */
+function measureModel(model: string, backend: BackendName): Record<string, string> {
   const { text, position, peer } = options;
-  const { radii, first, warm, search, residentBytes, tensorBytes }: Measurement = JSON.parse(
+  const { searches, first, warm, float32, together, residentBytes, tensorBytes }: Measurement = JSON.parse(
     node("bound.js", model, backend, text, position),
   );
   const theirs = peerFigure(peer, model);
+  const flags = ["--text", text, "--positions", position, "--eps", `${searches.two.certified}`, "--backend", backend];
   const start = performance.now();
-  node(
-    "../src/cli/main.js",
-    "robustness",
-    model,
-    "--text",
-    text,
-    "--positions",
-    position,
-    "--eps",
-    `${radii[2]?.certified}`,
-    "--backend",
-    backend,
-  );
+  node("../src/cli/main.js", "robustness", model, ...flags);
   const command = (performance.now() - start) / 1000;
-  return [
-    basename(model),
-    backend,
-    ...[radii[2], radii.inf].map((radius) => `${radius?.certified} (${radius?.falsified ?? "none"})`),
-    ...[warm, first, command, search].map((seconds) => `${figure(seconds)} s`),
-    `${mebibytes(residentBytes)} (${mebibytes(tensorBytes)})`,
-    ...(theirs ? [`${figure(theirs)} s`, figure(warm / theirs)] : []),
-  ];
+  const radius = ({ certified, falsified, seconds }: Searched): string =>
+    `${certified} (${falsified ?? "none"}) in ${figure(seconds)} s`;
+  return {
+    "": `${basename(model)} on ${backend}`,
+    "ℓ2 radius (attack), `auto`": radius(searches.auto),
+    "ℓ2 radius (attack)": radius(searches.two),
+    "ℓ∞ radius (attack)": radius(searches.infinity),
+    "ℓ2 radius (attack), float32": radius(searches.float32),
+    Command: `${figure(command)} s`,
+    "First bound": `${figure(first)} s`,
+    "Warm bound": `${figure(warm)} s`,
+    "Warm bound, float32": `${figure(float32)} s`,
+    "Bounds a second, from many calls at once": figure(together),
+    "Peak memory (tensors)": `${mebibytes(residentBytes)} (${mebibytes(tensorBytes)})`,
+    ...(theirs && { "The peer's bound (ours over that)": `${figure(theirs)} s (${figure(warm / theirs)})` }),
+  };
 }
 
 const backends = (await doctor()).backends.filter(({ name }) => (options.backend ?? name) === name);
@@ -61,20 +59,9 @@ for (const { name, available, detail } of backends)
   console.log(`${name}: ${available ? "" : "not measured, as "}${detail}`);
 const working = backends.filter(({ available }) => available).map(({ name }) => name);
 
-const peerColumns = options.peer ? ["Peer", "Warm / peer"] : [];
-header([
-  "Model",
-  "Backend",
-  "ℓ2 radius (attack)",
-  "ℓ∞ radius (attack)",
-  "Warm bound",
-  "First bound",
-  "Command",
-  "Radius search",
-  "Peak memory (tensors)",
-  ...peerColumns,
-]);
-for (const model of models) for (const backend of working) row(measureModel(model, backend));
+const columns = models.flatMap((model) => working.map((backend) => measureModel(model, backend)));
+for (const [i, name] of Object.keys(columns[0] ?? {}).entries())
+  (i === 0 ? header : row)([name, ...columns.map((column) => column[name])]);
 
 header(["Backend", "Large GEMM", "128³ GEMMs", "Fused reduction", "Launch"]);
 for (const backend of working) {

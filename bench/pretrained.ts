@@ -1,4 +1,4 @@
-// Exports pretrained models with Optimum, which must be on the path, and prints each one's radii, time and memory.
+// Exports pretrained models with Optimum, which must be on the path, and prints the time and memory of bounds on them.
 // usage: pretrained.js FOLDER [NAME...]. The exports are kept in FOLDER, and names pick the models that contain them.
 
 import { execFileSync } from "node:child_process";
@@ -6,14 +6,18 @@ import { existsSync, renameSync } from "node:fs";
 import { basename, join } from "node:path";
 import { fileURLToPath } from "node:url";
 import sharp from "sharp";
-import { certify, loadModel, type RobustnessProperty, type RobustnessResult } from "../src/index.js";
+import { openBackend } from "../kernels/backends.js";
+import { flopsOf } from "../kernels/gemm.js";
+import { certify, type DomainName, loadModel, type RobustnessProperty } from "../src/index.js";
+import { measureKernels } from "./kernels.js";
 import { figure, gibibytes, header, row } from "./table.js";
 
 interface Case {
   readonly repository: string;
   readonly task: string;
-  /** With `eps`, a bound takes too long on a CPU for a search, and that one radius is tried. */
   readonly property: Partial<RobustnessProperty>;
+  /** The radius to try in each domain. A search would take several times as long. */
+  readonly radii: Partial<Record<DomainName, number>>;
 }
 
 const REVIEW = { text: "a warm , funny film", words: ["funny"] };
@@ -25,24 +29,25 @@ const SKY = await sharp({ create: { width: 224, height: 224, channels: 3, backgr
   .toBuffer();
 const [CLASSES, TEXT, TRANSLATION] = ["text-classification", "text-generation-with-past", "text2text-generation"];
 
+const caseOf = (repository: string, task: string, property: Case["property"], radii: Case["radii"]): Case => ({
+  repository,
+  task,
+  property,
+  radii,
+});
+
 const CASES: readonly Case[] = [
-  {
-    repository: "cross-encoder/ms-marco-MiniLM-L6-v2",
-    task: CLASSES,
-    property: { ...REVIEW, pair: "a comedy", threshold: 0.5 },
-  },
-  { repository: "distilbert/distilbert-base-uncased-finetuned-sst-2-english", task: CLASSES, property: REVIEW },
-  { repository: "unitary/toxic-bert", task: CLASSES, property: { ...REVIEW, eps: 1e-3 } },
-  { repository: "distilbert/distilgpt2", task: TEXT, property: WEATHER },
-  { repository: "HuggingFaceTB/SmolLM2-135M-Instruct", task: TEXT, property: { ...WEATHER, eps: 1e-3 } },
-  { repository: "google-t5/t5-small", task: TRANSLATION, property: GERMAN },
-  { repository: "openai-community/gpt2-medium", task: TEXT, property: { ...STORY, eps: 1e-5 } },
-  { repository: "google-t5/t5-large", task: TRANSLATION, property: { ...GERMAN, eps: 1e-5 } },
-  {
-    repository: "google/vit-base-patch16-224",
-    task: "image-classification",
-    property: { image: SKY, norm: "inf", eps: 1e-7 },
-  },
+  caseOf("distilbert/distilbert-base-uncased-finetuned-sst-2-english", CLASSES, REVIEW, {
+    zonotope: 0.003,
+    joint: 0.012,
+  }),
+  caseOf("unitary/toxic-bert", CLASSES, REVIEW, { zonotope: 1e-3 }),
+  caseOf("distilbert/distilgpt2", TEXT, WEATHER, { zonotope: 0.005 }),
+  caseOf("HuggingFaceTB/SmolLM2-135M-Instruct", TEXT, WEATHER, { zonotope: 1e-4 }),
+  caseOf("google-t5/t5-small", TRANSLATION, GERMAN, { zonotope: 0.01 }),
+  caseOf("openai-community/gpt2-medium", TEXT, STORY, { zonotope: 1e-5 }),
+  caseOf("google-t5/t5-large", TRANSLATION, GERMAN, { zonotope: 1e-5 }),
+  caseOf("google/vit-base-patch16-224", "image-classification", { image: SKY, norm: "inf" }, { zonotope: 1e-7 }),
 ];
 
 function exported(folder: string, { repository, task }: Case): string {
@@ -55,31 +60,38 @@ function exported(folder: string, { repository, task }: Case): string {
   return path;
 }
 
-async function measure(path: string, { repository, property: { eps, ...region } }: Case): Promise<void> {
+async function measure(path: string, { repository, property, radii }: Case): Promise<void> {
+  const [device, start] = [openBackend("auto"), performance.now()];
   const model = await loadModel(path);
-  const check = (domain: "interval" | "zonotope", radius?: number): Promise<RobustnessResult> => {
-    const property = { kind: "robustness", ...region, eps: radius, maxRadius: radius === undefined } as const;
-    return certify({ model, domain, timeout: 4 * 3600, property });
+  const loading = (performance.now() - start) / 1000;
+  const { largeGemm } = await measureKernels(device);
+  const [runGemm, counted] = [device.runGemm.bind(device), { flops: 0 }];
+  device.runGemm = (gemm, operands) => {
+    counted.flops += flopsOf(gemm);
+    runGemm(gemm, operands);
   };
-  const { verdict, radius, seconds, tokens } = await check("zonotope", eps);
-  const peak = process.resourceUsage().maxRSS * 1024;
-  const attacked = (radius ?? (await check("interval")).radius)?.falsified;
-  const proved = radius ? `${radius.certified} (search)` : verdict === "certified" ? `${eps}` : `${verdict} at ${eps}`;
-  row([
-    basename(repository),
-    `${tokens?.length ?? ""}`,
-    proved,
-    `${attacked ?? "none"}`,
-    `${figure(seconds)} s`,
-    gibibytes(peak),
-  ]);
+  for (const [domain, eps] of Object.entries(radii) as [DomainName, number][]) {
+    counted.flops = 0;
+    const asked = { kind: "robustness", ...property, eps } as const;
+    const { verdict, seconds, tokens } = await certify({ model, domain, timeout: 4 * 3600, property: asked });
+    row([
+      basename(repository),
+      `${tokens?.length ?? ""}`,
+      `${figure(loading)} s`,
+      `\`${domain}\``,
+      `${verdict} at ${eps}`,
+      `${figure(seconds)} s`,
+      `${Math.round((100 * counted.flops) / seconds / largeGemm)}% of ${Math.round(largeGemm / 1e9)}`,
+      gibibytes(process.resourceUsage().maxRSS * 1024),
+    ]);
+  }
 }
 
 const [folder, ...names] = process.argv.slice(2);
 const alone = CASES.find(({ repository }) => repository === names[0] && names.length === 1);
 if (alone) await measure(exported(folder, alone), alone);
 else {
-  header(["Model", "Tokens", "Proved", "Attacked", "Time", "Peak memory"]);
+  header(["Model", "Tokens", "Loading", "Domain", "Verdict", "Time", "GEMM rate, GFLOP/s", "Peak memory"]);
   // Each has a process of its own, so that its peak memory is its own.
   for (const { repository } of CASES.filter(
     (own) => names.length === 0 || names.some((name) => own.repository.includes(name)),

@@ -11,7 +11,7 @@ const program = new Command("sentences")
   .argument("<model>", "a classifier's folder")
   .argument("<file>", "sentences, such as SST-2's dev set")
   .option("--count <n>", "how many sentences", Number, 20)
-  .option("--longest <words>", "the most words in one", Number, 7)
+  .option("--longest <words>", "the most words in one", Number, 6)
   .option("--words <n>", "how many move at once", Number, 1)
   .option("--norm <norm>", "1, 2 or inf", (norm): Norm => (norm === "inf" ? norm : (Number(norm) as Norm)), 2)
   .option("--domain <name>", "as for the command")
@@ -27,7 +27,7 @@ const texts = readRows(readFileSync(file, "utf8"), file)
   .sort((a, b) => lengthOf(a) - lengthOf(b));
 
 header(["Sentence", "Positions", "Proved", "Attacked", "Seconds"]);
-const totals = [0, 0, 0];
+const all: number[][] = [];
 for (const text of texts) {
   const positions = range(words).map((i) => 1 + Math.floor((lengthOf(text) - words) / 2) + i);
   const { radius, seconds } = await certify({
@@ -35,8 +35,12 @@ for (const text of texts) {
     domain,
     property: { kind: "robustness", text, positions, norm, maxRadius: true },
   });
-  const figures = [Number(radius?.certified), Number(radius?.falsified), seconds];
-  for (const [i, value] of figures.entries()) totals[i] += value;
+  const figures = [Number(radius?.certified), radius?.falsified ?? Number.POSITIVE_INFINITY, seconds];
+  all.push(figures);
   row([text, `${positions}`, ...figures.map(figure)]);
 }
-row([`Mean of ${texts.length}`, "", ...totals.map((total) => figure(total / texts.length))]);
+const columns = range(3).map((i) => all.map((figures) => figures[i]).sort((a, b) => a - b));
+const mean = (values: number[]): number => values.reduce((a, b) => a + b) / values.length;
+const median = (values: number[]): number => mean(values.slice((values.length - 1) >> 1, (values.length >> 1) + 1));
+row([`Mean of ${texts.length}`, "", ...columns.map(mean).map(figure)]);
+row(["Median", "", ...columns.map(median).map(figure)]);

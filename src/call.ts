@@ -38,7 +38,9 @@ export async function withinLimits(
   const [stop, deadline] = [new AbortController(), start + timeout * 1000];
   const abort = (): void => stop.abort();
   const timer = setTimeout(abort, Math.min(deadline - performance.now(), LONGEST_TIMER));
-  signal?.addEventListener("abort", abort);
+  // Node warns of more than ten listeners on the caller's signal, which many calls may share.
+  const own = signal && AbortSignal.any([signal]);
+  own?.addEventListener("abort", abort);
   const endingOf = (error: unknown): Ran["ending"] => {
     if (stop.signal.aborted && error === stop.signal.reason)
       return { reason: "timeout", detail: `the time limit of ${timeout} s ran out` };
@@ -55,7 +57,7 @@ export async function withinLimits(
     stopped = { ending: endingOf(error), error };
   } finally {
     clearTimeout(timer);
-    signal?.removeEventListener("abort", abort);
+    own?.removeEventListener("abort", abort);
   }
   const { name: backend, description: device } = limits.device;
   return { ...stopped, backend, device, seconds: (performance.now() - start) / 1000 };

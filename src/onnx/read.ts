@@ -43,7 +43,7 @@ function readPort({ name, type }: onnx.IValueInfoProto): Port {
 
 /**
  * A tensor's raw data, aligned and safe to keep. A file's bytes are ours, so a large float tensor stays in them, and moves
- * back over its own tag and length, which have been read. Fresh memory would take several times as long to fill.
+ * back over its own tag and length, which have been read. Fresh memory would take several times as long to fill, which is worth keeping the file for.
  */
 function keptBytes({ rawData, dataType }: onnx.ITensorProto, isOurs: boolean): Uint8Array {
   if (!isOurs || dataType !== TensorProto.DataType.FLOAT || !rawData || rawData.length <= LARGE_TENSOR_BYTES)

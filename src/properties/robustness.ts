@@ -6,7 +6,7 @@ import type { Model } from "../model/model.js";
 import type { Effort } from "../search/attack.js";
 import { lengthOf, rowOf } from "../search/balls.js";
 import type { Job, Progress } from "../search/job.js";
-import { bracket, extrapolate, rounded, type Search } from "../search/radius.js";
+import { bracket, extrapolate, type Loss, rounded, type Search } from "../search/radius.js";
 import { chooseQuestion, nominalFindings } from "./claims/choose.js";
 import { type Claim, smallest, TIE } from "./claims/claim.js";
 import { type Contracts, describeHeads } from "./heads.js";
@@ -27,6 +27,9 @@ const [FIRST_RADIUS, SMALLEST_RADIUS, LARGEST_RADIUS] = [0.02, 1e-14, 1e4];
 /** A tighter method starts this far past the last one's radius, and takes about this many bounds. */
 const [NEXT_METHOD, BOUNDS_A_SEARCH] = [1.1, 3];
 
+/** The first method's second radius is this multiple of its first, as an estimate needs two that hold. */
+const FIRST_STRIDE = 2;
+
 /** The proved radius is bracketed to this ratio, and the attacked one to that. */
 const [PROOF_RATIO, ATTACK_RATIO] = [1.02, 1.03];
 const MOST_RETRIES = 8;
@@ -34,7 +37,7 @@ const MOST_RETRIES = 8;
 /** What a search has learnt of one method: the shares of the lead that its bounds used, and the least radius that failed. */
 interface Trial {
   readonly method: Method;
-  readonly losses: [radius: number, share: number][];
+  readonly losses: Loss[];
   failed: number;
 }
 
@@ -120,16 +123,15 @@ class Decision {
   /** Goes on from the largest radius proved so far. With `isRough`, it stops where a tighter method could start. */
   private async widen(trial: Trial, scale: Omit<Search, "ratio">, isRough: boolean): Promise<void> {
     const [{ findings, ladder }, { method, losses }] = [this, trial];
-    const [certified, guess] = [
-      (): number => findings.radius?.certified ?? 0,
-      (): number | undefined => extrapolate(losses),
-    ];
+    const certified = (): number => findings.radius?.certified ?? 0;
     const isProved = async (radius: number): Promise<boolean | undefined> => {
-      const isClose = Math.min(trial.failed, guess() ?? trial.failed) <= certified() * NEXT_METHOD * PROOF_RATIO;
+      const isClose =
+        Math.min(trial.failed, extrapolate(losses) ?? trial.failed) <= certified() * NEXT_METHOD * PROOF_RATIO;
       if ((isRough && isClose) || !ladder.affords(method)) return undefined;
       const lead = await this.leadAt(method, radius);
       const share = 1 - lead / Number(findings.margin.nominal);
-      if (share > 0) losses.push([radius, share]);
+      // Branching stops as soon as it has a proof, so its lead says nothing of how much further it could go.
+      if (share > 0 && method.domain !== "backward") losses.push([radius, share]);
       if (lead > 0) [findings.radius, this.best] = [{ ...findings.radius, certified: radius }, trial];
       else trial.failed = radius;
       return lead > 0;
@@ -144,11 +146,11 @@ class Decision {
         : known * (PROOF_RATIO - 0.005);
     await bracket(isProved, {
       ...scale,
-      ...(isNear && { start, stride: NEXT_METHOD }),
+      ...(isNear ? { start, stride: NEXT_METHOD } : { stride: FIRST_STRIDE }),
       known,
       failed,
       ratio: PROOF_RATIO,
-      guess,
+      losses,
     });
   }
 

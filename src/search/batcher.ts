@@ -47,3 +47,17 @@ export async function together<T>(tasks: readonly Promise<T>[]): Promise<T[]> {
   await Promise.allSettled(tasks);
   return Promise.all(tasks);
 }
+
+/** Waits for work that is another call's, but no longer than this one may. */
+export async function settledOrAborted(promise: Promise<unknown>, signal?: AbortSignal): Promise<void> {
+  signal?.throwIfAborted();
+  await new Promise<void>((resolve) => {
+    const end = (): void => {
+      signal?.removeEventListener("abort", end);
+      resolve();
+    };
+    signal?.addEventListener("abort", end);
+    promise.then(end, end);
+  });
+  signal?.throwIfAborted();
+}

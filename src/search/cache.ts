@@ -3,20 +3,8 @@
 import type { Device } from "../../kernels/device.js";
 import type { Plan } from "../../kernels/plan.js";
 import { bytesOf, type Program } from "../../kernels/program.js";
+import { settledOrAborted } from "./batcher.js";
 import { Company } from "./company.js";
-
-async function settledOrAborted(promise: Promise<unknown>, signal?: AbortSignal): Promise<void> {
-  signal?.throwIfAborted();
-  await new Promise<void>((resolve) => {
-    const end = (): void => {
-      signal?.removeEventListener("abort", end);
-      resolve();
-    };
-    signal?.addEventListener("abort", end);
-    promise.then(end, end);
-  });
-  signal?.throwIfAborted();
-}
 
 /** A map that forgets the entry least recently used. */
 export class Recent<K, V> {

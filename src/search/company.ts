@@ -1,13 +1,14 @@
 // Runs a small plan once for several calls that ask for it at the same time. On a GPU its time is that of its launches.
 
 import type { Device } from "../../kernels/device.js";
+import { OutOfMemoryError } from "../../kernels/errors.js";
 import { workOf } from "../../kernels/launch.js";
 import type { Plan } from "../../kernels/plan.js";
 import { SEGMENT_SECONDS } from "../../kernels/program.js";
 import { range } from "../../kernels/shape.js";
 import { isStackable, stack } from "../../kernels/stack.js";
 import type { Values } from "../../kernels/tensor.js";
-import { Batcher } from "./batcher.js";
+import { Batcher, settledOrAborted } from "./batcher.js";
 
 /** By then the launches are a small share of the time. */
 export const MOST_COPIES = 16;
@@ -25,7 +26,7 @@ export interface Request {
 export class Company {
   /** The cost of one run, in GEMM operations. */
   readonly work: number;
-  private readonly most: number;
+  private most: number;
   private readonly stacks = new Map<number, Plan>();
   private readonly enqueue = new Batcher().queue((requests: Request[]) => this.serve(requests));
 
@@ -39,16 +40,23 @@ export class Company {
 
   /** Gives nothing if the call is to run it alone. */
   async join(request: Request): Promise<Outputs | undefined> {
-    return this.most < 2 ? undefined : this.enqueue(request);
+    if (this.most < 2) return undefined;
+    const answer = this.enqueue(request);
+    await settledOrAborted(answer, request.signal);
+    return answer;
   }
 
   /** Stacks are powers of two, so that a plan has few of them. */
   private async serve(requests: Request[]): Promise<(Outputs | undefined)[]> {
     const answers: (Outputs | undefined)[] = [];
-    while (requests.length > 1) {
+    while (Math.min(requests.length, this.most) >= 2) {
       const some = requests.splice(0, 2 ** Math.floor(Math.log2(Math.min(requests.length, this.most))));
       // One call's abort or memory limit is not the others'. Alone, each meets only its own failure.
-      answers.push(...(await this.runStacked(some).catch(() => some.map(() => undefined))));
+      const alone = (error: unknown): undefined[] => {
+        if (error instanceof OutOfMemoryError) this.most = some.length / 2;
+        return some.map(() => undefined);
+      };
+      answers.push(...(await this.runStacked(some).catch(alone)));
     }
     return [...answers, ...requests.map(() => undefined)];
   }

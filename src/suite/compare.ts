@@ -2,7 +2,7 @@
 
 import { InputError } from "../errors.js";
 import { median } from "../text/table.js";
-import { type Answered, readAnswers } from "./records.js";
+import { type Answered, readAnswers } from "./answers.js";
 
 export interface Pair {
   readonly ours: Answered;

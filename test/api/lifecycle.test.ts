@@ -100,6 +100,13 @@ it("decides rows side by side as it does in turn, and gives an undecided one its
   model.dispose();
 });
 
+it("prints no warning when many calls share a signal", async () => {
+  const [model, warn, { signal }] = [await loadModel(bytes), vi.spyOn(process, "emitWarning"), new AbortController()];
+  await Promise.all(range(16).map(() => certify({ model, property: tiny(0, 0), signal })));
+  expect(warn).not.toHaveBeenCalled();
+  model.dispose();
+});
+
 it("leaves the application's tfjs backend alone", async () => {
   const backends = [tf.getBackend(), tf.engine().backendNames()];
   await certify({ model: bytes, property: tiny(0, 0) });
