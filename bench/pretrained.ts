@@ -39,7 +39,7 @@ const caseOf = (repository: string, task: string, property: Case["property"], ra
 const CASES: readonly Case[] = [
   caseOf("distilbert/distilbert-base-uncased-finetuned-sst-2-english", CLASSES, REVIEW, {
     zonotope: 0.003,
-    joint: 0.012,
+    joint: 0.0105,
   }),
   caseOf("unitary/toxic-bert", CLASSES, REVIEW, { zonotope: 1e-3 }),
   caseOf("distilbert/distilgpt2", TEXT, WEATHER, { zonotope: 0.005 }),

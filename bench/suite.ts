@@ -3,7 +3,8 @@
 
 import { mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
-import { join, resolve } from "node:path";
+import { join } from "node:path";
+import { fileURLToPath } from "node:url";
 import { range } from "../kernels/shape.js";
 import { runSuite } from "../src/index.js";
 import { figure, header, mebibytes, row } from "./table.js";
@@ -14,7 +15,11 @@ process.env.ZONOCERT_THREADS = "1";
 
 async function run(instances: number, property: object, workers: number): Promise<{ seconds: number; out: string }> {
   const [file, out] = [join(folder, "suite.jsonl"), mkdtempSync(join(folder, "out"))];
-  const defaults = { model: resolve("fixtures/sst-3"), domain: "zonotope", property };
+  const defaults = {
+    model: fileURLToPath(new URL("../../fixtures/sst-3", import.meta.url)),
+    domain: "zonotope",
+    property,
+  };
   writeFileSync(
     file,
     [{ defaults }, ...range(instances).map((seed) => ({ seed }))].map((line) => JSON.stringify(line)).join("\n"),
