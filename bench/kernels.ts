@@ -23,10 +23,13 @@ export interface Rates {
 const data = (shape: number[]): Tensor =>
   Tensor.data(Float64Array.from({ length: shape.reduce((a, b) => a * b) }, uniform(1)), shape);
 
+/** Long enough for the cpu backend to start its threads. */
+const WARM_UP_MILLISECONDS = 1500;
+
 /** The mean seconds of one warm run. Only one row is read back. */
 async function secondsOf(y: Tensor, device: Device): Promise<number> {
   const program = new Program(finish(compile({ y: y.view([1], [0]) })), device);
-  for (const _ of range(3)) await program.run({});
+  for (const end = performance.now() + WARM_UP_MILLISECONDS; performance.now() < end; ) await program.run({});
   const fn = (deferred: { resolve(): void }): Promise<void> => program.run({}).then(() => deferred.resolve());
   const benchmark = new Benchmark({ fn, defer: true, maxTime: 1, minSamples: 5 });
   await new Promise((resolve) => benchmark.on("complete", resolve).run());
