@@ -9,6 +9,9 @@ import { range } from "../kernels/shape.js";
 import { runSuite } from "../src/index.js";
 import { figure, header, mebibytes, row } from "./table.js";
 
+/** Enough that starting and compiling, which each worker does, are a small share. */
+const BOUNDS = 800;
+
 const count = Number(process.argv[2] ?? 5000);
 const folder = mkdtempSync(join(tmpdir(), "zonocert-"));
 process.env.ZONOCERT_THREADS = "1";
@@ -34,10 +37,10 @@ const peak = process.resourceUsage().maxRSS * 1024;
 const lines = readFileSync(join(out, "results.jsonl"), "utf8").trim().split("\n");
 const inside = lines.reduce((sum, line) => sum + JSON.parse(line).result.seconds, 0);
 const bound = { kind: "robustness", text: "a warm film", positions: [2], eps: 0.01 };
-const [one, two] = [await run(200, bound, 1), await run(200, bound, 2)];
+const [one, two] = [await run(BOUNDS, bound, 1), await run(BOUNDS, bound, 2)];
 rmSync(folder, { recursive: true });
 
-header(["Instances", "Overhead each", "Peak memory", "200 bounds, one worker", "Two workers", "Ratio"]);
+header(["Instances", "Overhead each", "Peak memory", `${BOUNDS} bounds, one worker`, "Two workers", "Ratio"]);
 row([
   `${count}`,
   `${figure((1000 * (seconds - inside)) / count)} ms`,
