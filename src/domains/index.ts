@@ -4,7 +4,7 @@ import type { Task } from "../../kernels/task.js";
 import { type Node, nodesOf } from "../graph/ir.js";
 import { Approx } from "./approx.js";
 import { propagateIntervals } from "./interval.js";
-import type { Region } from "./region.js";
+import { type Region, SLAB_EDGES } from "./region.js";
 import type { Settings } from "./zonotope/context.js";
 import { type Cost, costOf, freshSymbols, NO_COST } from "./zonotope/cost.js";
 import { Symbols } from "./zonotope/generators.js";
@@ -29,6 +29,8 @@ export interface Enclosure {
 export interface Method {
   readonly name: string;
   readonly domain: DomainName;
+  /** Whether it is run once for each slab of the region. Its cost is that of them all. */
+  readonly isCut?: boolean;
   /** `symbols` is how many values of the input move. */
   readonly cost: (root: Node, symbols: number) => Cost;
   readonly bound: (root: Node, region: Region, options: Pick<Options, "room" | "onContract">) => Task<Enclosure>;
@@ -79,6 +81,16 @@ export const METHODS = {
   backward: BACKWARD,
 } satisfies Record<string, Method>;
 
+const IN_SLABS: Method = {
+  ...METHODS.joint,
+  name: "joint in slabs",
+  isCut: true,
+  cost(root, symbols) {
+    const cost = METHODS.joint.cost(root, symbols);
+    return { ...cost, work: cost.work * SLAB_EDGES.length };
+  },
+};
+
 /** Generators cost time and memory for each position. From this many, trying without them first pays. */
 export const MANY_POSITIONS = 3;
 
@@ -91,11 +103,14 @@ export interface Rung {
 }
 
 /** `positions` is how many tokens' worth of the input moves. */
-export function ladderFor(domain: DomainName | "auto", root: Node, positions: number): Rung[] {
+export function ladderFor(domain: DomainName | "auto", root: Node, positions: number, mayCut = false): Rung[] {
   const { interval, zonotope, products, light, joint, backward } = METHODS;
   const plain = [{ method: zonotope }, { method: light, insteadOf: zonotope }];
   if (domain === "backward") return [{ method: backward }, { method: zonotope, insteadOf: backward }, plain[1]];
   if (domain !== "auto") return domain === "zonotope" ? plain : [{ method: METHODS[domain] }];
-  const extras = [isPiecewise(root) ? backward : products, joint].map((method) => ({ method, isExtra: true }));
+  const extras = [isPiecewise(root) ? backward : products, joint, ...(mayCut ? [IN_SLABS] : [])].map((method) => ({
+    method,
+    isExtra: true,
+  }));
   return [{ method: interval }, ...(positions >= MANY_POSITIONS ? [{ method: light }, plain[0]] : plain), ...extras];
 }

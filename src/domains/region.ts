@@ -10,12 +10,31 @@ export interface Balls {
   readonly norm: Norm;
 }
 
+/** The offsets x from the centre with |axis · x − middle| ≤ half. All but the axis are scalars. */
+export interface Slab<T = Tensor> {
+  /** [rows, width], and 0 in the fixed rows. */
+  readonly axis: T;
+  readonly middle: T;
+  readonly half: T;
+}
+
 export interface Region extends Balls {
   /** [rows, width] */
   readonly centre: Tensor;
   /** A scalar; or, under ℓ∞, one for each element of the centre. */
   readonly radius: Tensor;
+  /** With a scalar radius: only the part in this slab need be covered. */
+  readonly slab?: Slab;
 }
+
+/** How a ball is cut, from −1 to 1 along an axis. Outer slabs are narrower across, so they can be thicker. The hardest come first. */
+export const SLAB_EDGES = [
+  [-0.1, 0.1],
+  [0.1, 0.4],
+  [-0.4, -0.1],
+  [0.4, 1],
+  [-1, -0.4],
+] as const;
 
 /** [rows, positions]: 1 where the row is that position, else 0. */
 function membership({ centre, positions }: Region): Tensor {

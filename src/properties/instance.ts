@@ -7,6 +7,7 @@ import type { Task } from "../../kernels/task.js";
 import { Tensor } from "../../kernels/tensor.js";
 import type { Contract, Method } from "../domains/index.js";
 import { constants } from "../domains/interval.js";
+import type { Slab } from "../domains/region.js";
 import { InputError } from "../errors.js";
 import { evaluate } from "../graph/evaluate.js";
 import { attentionsOf, type Node } from "../graph/ir.js";
@@ -17,6 +18,7 @@ import type { Model } from "../model/model.js";
 import { embed, type Network, networkOf, type View } from "../model/network.js";
 import type { Neighbourhood } from "../search/balls.js";
 import type { Job } from "../search/job.js";
+import { longestAxis } from "../search/slabs.js";
 import type { Claim } from "./claims/claim.js";
 import { type Contracts, sensitivities } from "./heads.js";
 import type { Subject } from "./subject.js";
@@ -29,6 +31,7 @@ export interface Approach {
   readonly method: Method;
   readonly room: number;
   readonly target: Target;
+  readonly slab?: Slab<Float64Array>;
 }
 
 export interface Box {
@@ -128,14 +131,40 @@ export class Instance {
     return this.job.run(plan, { x: this.around.centre, weights });
   }
 
+  /** The direction in the balls that moves the results of the non-linear operations most. */
+  async longestAxis(): Promise<Float64Array> {
+    const [{ root }, { centre }] = [this.network, this.around];
+    const plan = await this.plan("strain", function* (x) {
+      const [resting, squares] = [new Map<Node, Tensor>(), [x.mul(0).sum(0, 1)]];
+      yield* evaluate(root, Tensor.input("centre", x.shape), (node, value) => {
+        if (node.varies && ["norm", "attention", "activation"].includes(node.op)) resting.set(node, value);
+        return value;
+      });
+      yield* evaluate(root, x, (node, value) => {
+        const rest = resting.get(node);
+        if (rest) squares.push(value.sub(rest).apply("square").sum(0, 1));
+        return value;
+      });
+      return {
+        strain: gradient(
+          squares.reduce((a, b) => a.add(b)),
+          x,
+        ),
+      };
+    });
+    return longestAxis(this.around, async (x) => (await this.job.run(plan, { x, centre })).strain);
+  }
+
   /** The radius is an input, so one plan serves a whole search. */
-  private boundPlan({ method, room, target }: Approach, isBox: boolean): Promise<Plan> {
+  private boundPlan({ method, room, target, slab }: Approach, isBox: boolean): Promise<Plan> {
     const { positions, norm } = this.around;
     const network = this.network.root;
-    return this.plan(`${method.name} ${room} ${isBox} ${norm} ${positions} ${target.key}`, function* (centre) {
+    return this.plan(`${method.name} ${room} ${isBox} ${!slab} ${norm} ${positions} ${target.key}`, function* (centre) {
       const layers: Node[] = attentionsOf(network);
       const [{ root, readouts }, constant] = [target.margins(), constants()];
-      const region = { centre, radius: Tensor.input("radius", isBox ? centre.shape : []), positions, norm };
+      const [radius, axis] = [Tensor.input("radius", isBox ? centre.shape : []), Tensor.input("axis", centre.shape)];
+      const [middle, half] = ["middle", "half"].map((name) => Tensor.input(name, []));
+      const region = { centre, radius, positions, norm, slab: slab && { axis, middle, half } };
       const contracts: Contract[] = [];
       const set = yield* method.bound(root, region, {
         room,
@@ -159,7 +188,7 @@ export class Instance {
   async bound(approach: Approach, radius: number | Float64Array, options: RunOptions): Promise<Box> {
     const inputs = { x: this.around.centre, radius: typeof radius === "number" ? Float64Array.of(radius) : radius };
     const [plan, start] = [await this.boundPlan(approach, typeof radius !== "number"), performance.now()];
-    const outputs = await this.job.run(plan, inputs, options);
+    const outputs = await this.job.run(plan, { ...inputs, ...approach.slab }, options);
     const seconds = (performance.now() - start) / 1000;
     const [lower, upper] = ["lower", "upper"].map((end) =>
       Float64Array.from(unflatten("box", outputs).flatMap((box) => [...box[end]])),

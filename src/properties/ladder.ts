@@ -6,8 +6,9 @@ import type { RunOptions } from "../../kernels/program.js";
 import { type Cost, type DomainName, ladderFor, type Method, type Rung } from "../domains/index.js";
 import { attentionsOf } from "../graph/ir.js";
 import { mebibytes } from "../search/job.js";
+import { slabsOf } from "../search/slabs.js";
 import type { Contracts } from "./heads.js";
-import { allFinite, type Box, type Instance, type Target } from "./instance.js";
+import { type Approach, allFinite, type Box, type Instance, type Target } from "./instance.js";
 import type { Reason } from "./types.js";
 
 /** A bound of this many seconds is slow: worth an attack first, and long enough to time the device by. */
@@ -24,6 +25,26 @@ interface Shortage {
   readonly detail: string;
 }
 
+/** Infinity > 0 too, so a proof needs every bound to be finite. */
+const isBounded = ({ lower, upper, contracts }: Box): boolean =>
+  allFinite([lower, upper, ...contracts.flatMap(Object.values)]);
+
+/** Holds both. Each contract is the wider of the two. */
+function hull(a: Box, b: Box): Box {
+  const each = (pick: typeof Math.max, x: Float64Array, y: Float64Array): Float64Array =>
+    x.map((value, i) => pick(value, y[i]));
+  const contracts = a.contracts.map((layer, i) =>
+    Object.fromEntries(
+      (Object.keys(layer) as (keyof typeof layer)[]).map((part) => [
+        part,
+        each(Math.max, layer[part], b.contracts[i][part]),
+      ]),
+    ),
+  ) as Contracts;
+  const [lower, upper] = [each(Math.min, a.lower, b.lower), each(Math.max, a.upper, b.upper)];
+  return { lower, upper, contracts, tape: [], seconds: a.seconds + b.seconds };
+}
+
 export class Ladder {
   /** Of the last bound that ran, finite or not. */
   contracts: Contracts = [];
@@ -34,19 +55,26 @@ export class Ladder {
   private readonly shortages = new Map<Method, Shortage>();
   /** The cost model's operations a second, once a slow bound has run. */
   private rate?: number;
+  private axis?: Float64Array;
+  /** The slab that failed last is the likeliest to fail next, so it goes first. */
+  private hardest = 0;
 
+  /** With `proves`, which says whether a box is good enough, the last rung may cut the ball into slabs. */
   constructor(
     private readonly instance: Instance,
     private readonly target: Target,
     domain: DomainName | "auto",
+    private readonly proves?: (box: Box) => boolean,
   ) {
-    const [{ positions, width }, { root }] = [instance.around, instance.network];
+    const [{ positions, width, norm }, { root }] = [instance.around, instance.network];
     const symbols = positions.length * width;
     // An image is one position, and many tokens.
     this.rungs = ladderFor(
       domain,
       root,
       Math.max(positions.length, symbols / (attentionsOf(root)[0]?.args.x.width ?? width)),
+      // A slab is cut from one ℓ2 ball. That is too loose around several balls, or around one in ℓ1.
+      proves && positions.length === 1 && norm !== 1,
     );
     this.costs = new Map(this.rungs.map(({ method }) => [method, method.cost(root, symbols)]));
   }
@@ -79,13 +107,19 @@ export class Ladder {
     };
   }
 
-  /** `bounds` is how many the caller expects to ask of each. A rung is left out where it would crowd out a tighter one. */
+  /**
+   * `bounds` is how many the caller expects to ask of each. A rung is left out where it would crowd out a tighter one,
+   * but not for slabs, which gain too little for that.
+   */
   *climb(bounds = 1): Generator<Rung> {
     for (const [i, rung] of this.rungs.entries()) {
       const { method, insteadOf, isExtra } = rung;
       const left = this.instance.job.secondsLeft() / bounds;
       const crowds = ({ method: later }: Rung): boolean =>
-        !this.obstacle(later) && this.seconds(later) <= left && this.seconds(later) + this.seconds(method) > left;
+        !later.isCut &&
+        !this.obstacle(later) &&
+        this.seconds(later) <= left &&
+        this.seconds(later) + this.seconds(method) > left;
       if (isExtra && this.rungs.slice(i + 1).some(crowds)) continue;
       if (!insteadOf || this.shortages.has(insteadOf)) yield rung;
     }
@@ -98,16 +132,33 @@ export class Ladder {
     return !shortage;
   }
 
+  /** Gives up at the first slab that proves nothing, as the others' boxes say nothing of it. */
+  private async inSlabs(approach: Approach, radius: number, options: RunOptions): Promise<Box | undefined> {
+    this.axis ??= await this.instance.longestAxis();
+    const [slabs, boxes] = [slabsOf(this.instance.around, this.axis, radius), [] as Box[]];
+    for (const i of new Set([this.hardest, ...slabs.keys()])) {
+      const onProgress = (fraction: number): void => options.onProgress?.((boxes.length + fraction) / slabs.length);
+      const box = await this.instance.bound({ ...approach, slab: slabs[i] }, radius, { onProgress, stopsAtNaN: true });
+      if (!(isBounded(box) && this.proves?.(box))) {
+        this.hardest = i;
+        return undefined;
+      }
+      boxes.push(box);
+    }
+    return boxes.reduce(hull);
+  }
+
   /** A box around the target within `radius`, if the method fits and gives a finite one. */
   async bound(method: Method, radius: number | Float64Array, options: RunOptions): Promise<Box | undefined> {
     const { work, widest } = this.cost(method);
     while (this.affords(method)) {
       const room = this.rooms.get(method) ?? MOST_ROOM;
       try {
-        const box = await this.instance.bound({ method, room, target: this.target }, radius, options);
+        const approach = { method, room, target: this.target };
+        if (method.isCut && typeof radius === "number") return await this.inSlabs(approach, radius, options);
+        const box = await this.instance.bound(approach, radius, options);
         if (!options.stopsAtNaN) this.contracts = box.contracts;
-        // Infinity > 0 too, so a proof needs every bound to be finite.
-        const holds = allFinite([box.lower, box.upper, ...box.contracts.flatMap(Object.values)]);
+        const holds = isBounded(box);
         if (this.isSlow(method) && (holds || !options.stopsAtNaN)) this.rate = work / box.seconds;
         return holds ? box : undefined;
       } catch (error) {

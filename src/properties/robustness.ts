@@ -216,7 +216,8 @@ export async function decideRobustness(
   if (!claim) return;
 
   const margins = claim.at(nominal);
-  const [ladder, refuter] = [new Ladder(instance, claim, domain), new Refuter(instance, claim, nominal)];
+  const ladder = new Ladder(instance, claim, domain, ({ lower }) => claim.least(lower) > 0);
+  const refuter = new Refuter(instance, claim, nominal);
   const witness = await refuter.atCentre();
   if (witness) {
     Object.assign(findings, {

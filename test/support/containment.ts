@@ -76,7 +76,7 @@ export const DOMAINS = {
 };
 
 /** r ↦ Q⁻¹r, by Gaussian elimination, which needs no pivoting for a positive definite Q. */
-function solverOf(matrix, k) {
+export function solverOf(matrix, k) {
   const lu = Float64Array.from(matrix);
   for (let i = 0; i < k; i++) {
     if (!(lu[i * k + i] > 0)) throw new Error("an ellipsoid's matrix is not positive definite");

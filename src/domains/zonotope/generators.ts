@@ -27,8 +27,10 @@ export class Symbols {
     this.groups = runs.reduce((sum, { groups }) => sum + groups, 0);
   }
 
-  static of({ positions, norm, centre }: Region): Symbols {
+  /** What lies in a slab is an image of one ball. */
+  static of({ positions, norm, centre, slab }: Region): Symbols {
     const count = positions.length * centre.shape[1];
+    if (slab) return new Symbols([{ count, norm: 2, groups: 1 }]);
     return new Symbols([{ count, norm, groups: norm === "inf" ? count : positions.length }]);
   }
 

@@ -8,6 +8,7 @@ import { Approx } from "../approx.js";
 import type { Region } from "../region.js";
 import { Ellipsoid } from "./ellipsoid.js";
 import type { Symbols } from "./generators.js";
+import { flattened } from "./slab.js";
 import { Deviation, Zonotope } from "./zonotope.js";
 
 /**
@@ -44,10 +45,14 @@ export function inputRule(node: Node<"input" | "take">, region: Region, symbols?
   if (symbols) {
     const numbers = Tensor.data(Float64Array.from(range(symbols.count)), [symbols.count, 1]);
     const isHeld = Tensor.data(held, [rows, 1, width]).sub(numbers).abs().step().neg().add(1);
-    return Zonotope.of(
-      centre,
-      Deviation.linear(symbols, Approx.of(isHeld.mul(radius.expand([rows, width]).reshape([rows, 1, width])))),
-    );
+    const byRow = (x: Tensor): Tensor => x.expand([rows, width]).reshape([rows, 1, width]);
+    if (!region.slab) return Zonotope.of(centre, Deviation.linear(symbols, Approx.of(isHeld.mul(byRow(radius)))));
+    const [{ shift, reach, dent }, axis] = [flattened(region, region.slab), moved(region.slab.axis)];
+    const along = dent.mul(region.slab.axis.rows(region.positions).reshape([symbols.count, 1]));
+    const vectors = Approx.of(isHeld)
+      .sub(along.mul(byRow(axis)))
+      .mul(reach);
+    return Zonotope.of(centre.add(shift.mul(axis)), Deviation.linear(symbols, vectors));
   }
   const reach = range(rows).map((row) => squaredReach(held.subarray(row * width, (row + 1) * width), region));
   const factors = held.map((symbol, i) => (symbol < 0 ? 0 : reach[Math.floor(i / width)]));
