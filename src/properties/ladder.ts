@@ -29,21 +29,12 @@ interface Shortage {
 const isBounded = ({ lower, upper, contracts }: Box): boolean =>
   allFinite([lower, upper, ...contracts.flatMap(Object.values)]);
 
-/** Holds both. Each contract is the wider of the two. */
-function hull(a: Box, b: Box): Box {
-  const each = (pick: typeof Math.max, x: Float64Array, y: Float64Array): Float64Array =>
-    x.map((value, i) => pick(value, y[i]));
-  const contracts = a.contracts.map((layer, i) =>
-    Object.fromEntries(
-      (Object.keys(layer) as (keyof typeof layer)[]).map((part) => [
-        part,
-        each(Math.max, layer[part], b.contracts[i][part]),
-      ]),
-    ),
-  ) as Contracts;
-  const [lower, upper] = [each(Math.min, a.lower, b.lower), each(Math.max, a.upper, b.upper)];
-  return { lower, upper, contracts, tape: [], seconds: a.seconds + b.seconds };
-}
+/** Holds both boxes. The contracts stay those of the first, as each has a centre of its own. */
+const hull = (a: Box, b: Box): Box => ({
+  ...a,
+  lower: a.lower.map((value, i) => Math.min(value, b.lower[i])),
+  upper: a.upper.map((value, i) => Math.max(value, b.upper[i])),
+});
 
 export class Ladder {
   /** Of the last bound that ran, finite or not. */

@@ -46,8 +46,8 @@ const FEW_ROUNDS = 30;
 
 /** One run. It writes each finding as soon as it holds, so `findings` is a true result whenever the run is stopped. */
 class Decision {
-  /** Of the bound that gave the last proof. */
-  contracts?: Contracts;
+  /** The bound that gave the last proof. */
+  proof?: { readonly method: Method; readonly contracts: Contracts };
   /** In a search, the method that proved the largest radius. */
   private best?: Trial;
 
@@ -97,7 +97,7 @@ class Decision {
     if (lower > 0 || isBest) findings.margin = { ...findings.margin, lower };
     if (!(lower > 0)) return lower;
     Object.assign(findings, { verdict: "certified", domain: method.domain });
-    this.contracts = box.contracts;
+    this.proof = { method, contracts: box.contracts };
     return lower;
   }
 
@@ -107,17 +107,20 @@ class Decision {
     return witness !== undefined;
   }
 
-  /** A quick attack comes before the first slow bound, and a thorough one after the last. */
+  /** A quick attack comes before the first slow bound, and a thorough one before slabs, or else after the last bound. */
   async decide(eps: number): Promise<void> {
-    let isAttacked = false;
+    const spent = new Set<Effort>();
+    const attack = async (effort: Effort): Promise<boolean> => {
+      if (!(spent.has(effort) || this.findings.witness)) await this.breaks(eps, effort);
+      spent.add(effort);
+      return this.findings.witness !== undefined;
+    };
     for (const { method } of this.ladder.climb()) {
-      if (!isAttacked && (this.ladder.isSlow(method) || method.domain === "backward")) {
-        isAttacked = true;
-        if (await this.breaks(eps, QUICK)) break;
-      }
+      const isDear = method.isCut || this.ladder.isSlow(method) || method.domain === "backward";
+      if (isDear && (await attack(method.isCut ? THOROUGH : QUICK))) break;
       if ((await this.leadAt(method, eps)) > 0) return;
     }
-    if (this.findings.witness || (await this.breaks(eps, THOROUGH))) this.findings.verdict = "falsified";
+    if (await attack(THOROUGH)) this.findings.verdict = "falsified";
   }
 
   /** Goes on from the largest radius proved so far. With `isRough`, it stops where a tighter method could start. */
@@ -251,8 +254,10 @@ export async function decideRobustness(
     const loose = "the bounds are too loose at this radius, and no counterexample was found";
     Object.assign(findings, ladder.explain(findings.radius ? "no radius could be proved" : loose));
   }
-  const { contracts = ladder.contracts } = decision;
+  const { contracts = ladder.contracts, method } = decision.proof ?? {};
   if (contracts.length > 0 && findings.verdict !== "falsified") {
-    findings.heads = describeHeads(instance.network.root, contracts, sensitivities);
+    const heads = describeHeads(instance.network.root, contracts, sensitivities);
+    // One slab's shares estimate the ball's, but its contracts do not hold there.
+    findings.heads = method?.isCut ? heads.map(({ contract, ...rest }) => rest) : heads;
   }
 }

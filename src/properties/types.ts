@@ -113,7 +113,7 @@ export interface Witness extends Outcome {
 export interface Head {
   readonly layer: number;
   readonly head: number;
-  /** How far any of its centred scores, any of its weights, and its output can be from their centres. Absent if they overflowed. */
+  /** How far any of its centred scores, any of its weights, and its output can be from their centres. Absent if they overflowed, or the ball was cut. */
   readonly contract?: { readonly scoreRadius: number; readonly weightRadius: number; readonly outputRadius: number };
   /** An estimate of its part in the slack that all heads add to the least margin. The shares add up to 1. */
   readonly share?: number;
