@@ -79,15 +79,11 @@ describe("one word", () => {
   });
 
   it("has its radius bracketed from both sides", async () => {
-    const { verdict, radius, witness, margin, heads } = await check({ positions: [4], maxRadius: true });
-    // It takes slabs to pass 0.073, and their contracts do not hold over the ball.
-    expect([radius.certified > 0.073, heads.every(({ share, contract }) => share >= 0 && !contract)]).toEqual([
-      true,
-      true,
-    ]);
-    expect([verdict, radius.certified >= 0.033, radius.falsified <= 0.46]).toEqual(["certified", true, true]);
+    const ask = (property) => check({ positions: [4], ...property }, { domain: "zonotope" });
+    const { verdict, radius, witness, margin } = await ask({ maxRadius: true });
+    expect([verdict, radius.certified >= 0.055, radius.falsified <= 0.46]).toEqual(["certified", true, true]);
     expect(witness.distance).toBeLessThanOrEqual(radius.falsified);
-    expect((await check({ positions: [4], eps: radius.certified })).margin.lower).toBeCloseTo(margin.lower, 9);
+    expect((await ask({ eps: radius.certified })).margin.lower).toBeCloseTo(margin.lower, 9);
   });
 });
 

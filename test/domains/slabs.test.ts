@@ -114,3 +114,20 @@ describe("on a wave that one bound cannot follow", () => {
     },
   );
 });
+
+it("widens a search's radius, and then gives each head a share but no contract", async () => {
+  const w = new Writer();
+  const x = w.input("x", [1, 2, 2]);
+  const times = (a, weights) => w.op("MatMul", [a, w.tensor(weights, [2, 2])]);
+  const [q, k] = range(2).map(() => times(x, [1 / 8, 0, 0, 1 / 128]));
+  const weights = w.op("Softmax", [w.op("MatMul", [q, w.op("Transpose", [k], { perm: [0, 2, 1] })])]);
+  const first = w.op("Gather", [w.op("MatMul", [weights, times(x, [2, 2, 0, 0])]), w.ints([0], [])], { axis: 1 });
+  const model = w.finish(w.op("Add", [w.op("Tanh", [times(first, [2, 0, -1, 0])]), w.tensor([0.9, 0])]));
+  const input = { data: new Float32Array(4), shape: [2, 2] };
+  const ask = (asked, domain) =>
+    certify({ model, domain, property: { kind: "robustness", input, positions: [0], ...asked } });
+  const [whole, { radius, heads, margin }] = [await ask({ maxRadius: true }, "joint"), await ask({ maxRadius: true })];
+  expect([radius.certified > 1.05 * whole.radius.certified, radius.certified < radius.falsified]).toEqual([true, true]);
+  expect([heads, whole.heads[0].contract.outputRadius > 0]).toEqual([[{ layer: 0, head: 0, share: 1 }], true]);
+  expect((await ask({ eps: radius.certified })).margin.lower).toBeCloseTo(margin.lower, 9);
+});
