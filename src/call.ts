@@ -17,7 +17,7 @@ export interface CallOptions extends RunOptions, LoadOptions {
 export const CALL_OPTIONS = ["model", "tokenizer", ...RUN_OPTIONS];
 
 /** A timer with a longer delay fires at once. */
-const LONGEST_TIMER = 2 ** 31 - 1;
+export const LONGEST_TIMER = 2 ** 31 - 1;
 
 export interface Ran extends Pick<BaseResult, "backend" | "device" | "seconds"> {
   /** What cut it short, if anything did, and the error that it came as. */

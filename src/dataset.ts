@@ -58,6 +58,10 @@ export function singleOf({ data, minCertified, ...property }: DataProperty): Sin
   const { text, tokenIds, image, input, pair, label, range: ends } = property as RobustnessProperty;
   if (given(text, tokenIds, image, input, pair, ends ? undefined : label) > 0)
     throw new InputError("the data gives each row's text, pair and label; leave those out");
+  if (minCertified !== undefined && (property as RobustnessProperty).maxRadius)
+    throw new InputError(
+      "a share that must be certified needs a radius (eps): a search proves some radius for nearly any row",
+    );
   optional(
     "data",
     data,

@@ -1,7 +1,7 @@
 // Checks a path formula on a live stream of tokens, with the meaning that it has in `certify`.
 
 import { InputError } from "./errors.js";
-import { RUN_OPTIONS, type RunOptions, resolveOptions } from "./options.js";
+import { type RunOptions, resolveOptions } from "./options.js";
 import { Atoms, checkNames } from "./properties/safety/atoms.js";
 import { checkHorizon, checkVocabulary, VOCABULARY } from "./properties/safety/check.js";
 import { isOperator, operandsOfPath, type Path, parsePath, partsOf } from "./properties/safety/formula.js";
@@ -14,8 +14,10 @@ import { ProgramCache } from "./search/cache.js";
 import { Job } from "./search/job.js";
 import type { Moment } from "./text/prefix.js";
 
-export interface MonitorOptions extends Vocabulary, Pick<RunOptions, "backend" | "device" | "maxMemory" | "signal"> {
-  /** A path, such as `G toxicity < 0.1`, alone or inside the P that was certified. */
+const RUN_OPTIONS = ["backend", "device", "maxMemory", "signal"] as const;
+
+export interface MonitorOptions extends Vocabulary, Pick<RunOptions, (typeof RUN_OPTIONS)[number]> {
+  /** A path, such as `G toxicity < 0.1`, alone or inside the P that was certified. Under `P<=`, a path that holds is a violation. */
   readonly formula: string;
   /** The step that counts as the last. By default only the end of the stream does. */
   readonly horizon?: number;

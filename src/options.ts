@@ -5,7 +5,7 @@ import { BACKENDS, type BackendName, type Device, type Precision } from "../kern
 import { UnavailableError } from "../kernels/errors.js";
 import { selfTest } from "../kernels/selftest.js";
 import type { DomainName } from "./domains/index.js";
-import { InputError } from "./errors.js";
+import { InputError, messageOf } from "./errors.js";
 import type { FetchOptions } from "./model/hub.js";
 import { expectOneOf, expectThat } from "./properties/validate.js";
 import type { JobOptions } from "./search/job.js";
@@ -51,19 +51,31 @@ function parseSize(size: number | string): number {
   );
 }
 
-const tested = new WeakSet<Device>();
+const tests = new WeakMap<Device, Map<Precision, Promise<void>>>();
 
-async function deviceFor({ backend = "auto", device: index, precision }: RunOptions): Promise<Device> {
+/** Once for each device. A driver, or a setting outside this process, can make a library round products more coarsely. */
+async function test(device: Device, precision: Precision): Promise<void> {
+  if (device.name === "cpu" && precision === "float64") return;
+  const known = tests.get(device) ?? new Map<Precision, Promise<void>>();
+  tests.set(device, known);
+  if (!known.has(precision)) known.set(precision, selfTest(device, precision));
+  await known.get(precision)?.catch((cause) => {
+    // The device may only have been full.
+    known.delete(precision);
+    throw new UnavailableError(messageOf(cause), { cause });
+  });
+}
+
+async function deviceFor({ backend = "auto", device: index, precision = "float64" }: RunOptions): Promise<Device> {
   let name = backend === "auto" && index ? "cuda" : backend;
   try {
     const device = openBackend(name, index);
     name = device.name;
-    // A setting outside this process can make a library round float32 products more coarsely.
-    if (precision === "float32" && !tested.has(device))
-      await selfTest(device, precision).then(() => tested.add(device));
+    for (const own of new Set(["float64", precision] as const)) await test(device, own);
     return device;
   } catch (cause) {
     if (!(cause instanceof UnavailableError)) throw cause;
+    if (backend === "auto" && !index && name === "cuda") return deviceFor({ backend: "cpu", precision });
     throw new InputError(`the ${name === "auto" ? "cpu" : name} backend is not available: ${cause.message}`, { cause });
   }
 }

@@ -3,16 +3,16 @@
 import { CALL_OPTIONS, type CallOptions, withinLimits, withModel } from "./call.js";
 import { InputError, placed } from "./errors.js";
 import type { Model } from "./model/model.js";
+import { greatestRate, leastRate } from "./properties/chat/binomial.js";
 import { type Cuff, type Reading, readCuff } from "./properties/chat/cuff.js";
 import { CHATTING, type Chatting, checkChatting, settingFor, withRefusal } from "./properties/chat/responder.js";
 import { checkConfidence } from "./properties/safety/check.js";
-import { greatestRate, leastRate } from "./properties/safety/confidence.js";
-import { readPrompts } from "./properties/safety/index.js";
 import type { Interval } from "./properties/safety/logic.js";
 import { withScorersLoaded } from "./properties/safety/meanings.js";
 import type { BaseResult } from "./properties/types.js";
 import { expectFields, expectThat, isString, listOf, optional, optionalCount } from "./properties/validate.js";
 import type { Decoding } from "./text/distribution.js";
+import { readPrompts } from "./text/prompts.js";
 
 type Screening = Omit<CallOptions, "domain"> & Chatting & Partial<Cuff>;
 

@@ -1,6 +1,7 @@
 // Results on real text, and on a data set, as plain text.
 
 import type { DataResult, EditsResult } from "../index.js";
+import { median } from "../numbers.js";
 import { claimOf, outcomeOf, scoresOf, short } from "./claims.js";
 import { atLeast, more, type Row, ranRow, table } from "./layout.js";
 
@@ -77,7 +78,7 @@ export function describeData(
     ...lines.slice(0, MOST_LISTED).map((line, i): Row => [i === 0 ? name : "", line]),
     ["", more(lines.length, MOST_LISTED)],
   ];
-  const radii = rows.flatMap(({ radius }) => radius?.certified ?? []).sort((a, b) => a - b);
+  const radii = rows.flatMap(({ radius }) => radius?.certified ?? []);
   const headline = `${counts.certified} of ${counted(counts.rows, "row")} certified, ${counts.falsified} falsified, ${counts.unknown} unknown, ${counts.errors} not run.`;
   return [
     hasThreshold
@@ -93,7 +94,7 @@ export function describeData(
       ],
       ["attacked", `${percent(accuracy.attacked)} were not broken`],
       ["certified", `${percent(accuracy.certified)} cannot be`],
-      ["radius", radii.length > 0 && `${radii[radii.length >> 1]} at the median`],
+      ["radius", radii.length > 0 && `${median(radii)} at the median`],
       ...listed(
         "not run",
         rows.flatMap(({ line, error }) => (error ? `line ${line}: ${error}` : [])),

@@ -204,8 +204,13 @@ function fail(error: unknown): void {
   }
 }
 
-// A reader that closes the pipe early must not turn the verdict's status into Node's own 1, which means falsified.
+// Neither a reader that closes a pipe early nor a stray error may end in Node's own status of 1, which means falsified.
 process.stdout.on("error", (error: NodeJS.ErrnoException) => error.code === "EPIPE" || fail(error));
+process.stderr.on("error", () => {});
+process.on("uncaughtException", (error) => {
+  fail(error);
+  process.exit();
+});
 program.option("--name", "print the name of this program").on("option:name", () => {
   process.stdout.write("zonocert\n");
   throw new CommanderError(0, "name", "");

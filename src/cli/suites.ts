@@ -1,6 +1,6 @@
 // The commands for many instances: suite, worker and report.
 
-import type { Command } from "commander";
+import { type Command, Option } from "commander";
 import type { Rate, ReportOptions, SuiteOptions, SuiteResult, WorkerOptions } from "../index.js";
 import { describeCounts, describeRun } from "../suite/counts.js";
 import { parseNumber } from "./arguments.js";
@@ -49,6 +49,10 @@ const describeSuite = ({ counts, rates, resumed, files, seconds }: SuiteResult):
     ...rates.flatMap(rateLines),
   ].join("\n");
 
+/** Other users of a machine can read a process's arguments, but not its environment. */
+const queueOption = (purpose: string): Option =>
+  new Option("--queue <url>", `a redis:// or rediss:// URL, ${purpose}`).env("ZONOCERT_QUEUE");
+
 export function addSuites(program: Command): void {
   const suite = program
     .command("suite")
@@ -56,7 +60,7 @@ export function addSuites(program: Command): void {
     .argument("<file>", "a suite in JSON or JSON Lines, an instances.csv, or with --model a CyberSecEval prompt set")
     .requiredOption("--out <folder>", "where to write results.csv and results.jsonl")
     .option(...WORKERS_FLAG)
-    .option("--queue <url>", "a redis:// URL, at which workers on any machines take the instances")
+    .addOption(queueOption("at which workers on any machines take the instances"))
     .option(...JSON_FLAG);
   withRunOptions(suite)
     .optionsGroup("For a prompt set:")
@@ -79,7 +83,7 @@ export function addSuites(program: Command): void {
   program
     .command("worker")
     .description("answer the instances that suites put on a queue, until it is stopped")
-    .requiredOption("--queue <url>", "a redis:// or rediss:// URL")
+    .addOption(queueOption("from which to take instances").makeOptionMandatory())
     .option("--folder <path>", "what a suite's relative paths start from here (default: the suite file's folder)")
     .option(...WORKERS_FLAG)
     .option(...BACKEND_FLAG)

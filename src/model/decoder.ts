@@ -7,15 +7,15 @@ import type { Node } from "../graph/ir.js";
 import type { Feed } from "../graph/lower.js";
 import { mainValues } from "../graph/lower.js";
 import { type Batcher, together } from "../search/batcher.js";
-import { Recent } from "../search/cache.js";
 import type { Job } from "../search/job.js";
+import { Recent } from "../search/recent.js";
 import { type Decoding, Distribution } from "../text/distribution.js";
 import { type Language, Prefix } from "../text/prefix.js";
 import type { Tokenizer } from "../text/tokenizer.js";
 import { type Request, runAll } from "./batch.js";
 import { startsAs } from "./lengths.js";
 import { endIds, type Model, portFor, tokenizerOf } from "./model.js";
-import { embed, type Network, networkOf } from "./network.js";
+import { embed, expectNextTokens, type Network, networkOf } from "./network.js";
 import { type Seating, Stepper, seatingOf, type Variants } from "./stepper.js";
 
 /** The model's inputs for the prompt and some tokens after it, and the row of the prompt's last token. */
@@ -131,10 +131,7 @@ export class Decoder {
         { rows: range(length), isOrdinal: true },
         job.options.signal,
       );
-      if (network.root.width > (network.table?.shape[0] ?? 0))
-        throw new InputError(
-          `"${network.name}" has shape [${network.outputShape}], which is not a score for each token`,
-        );
+      expectNextTokens(model, network);
       const isStepped = await servesEveryStep(model, prompt, ids, network, options);
       return new Decoder(model, prompt, ids, network, isStepped ? seating : undefined, options);
     };

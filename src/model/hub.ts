@@ -48,7 +48,8 @@ export const isRemote = (source: unknown): source is string => typeof source ===
 async function get(path: string, signal?: AbortSignal): Promise<Response> {
   const { HF_ENDPOINT, HF_TOKEN } = process.env;
   const token = HF_TOKEN?.trim();
-  // fetch would quote a malformed header in its error.
+  // fetch would quote either in its error.
+  if (HF_ENDPOINT?.includes("@")) throw new Error("HF_ENDPOINT cannot hold a user or a password; set HF_TOKEN");
   if (token && !/^[!-~]+$/.test(token)) throw new Error("HF_TOKEN holds characters that no token has");
   // fetch drops the token when a redirect leaves the Hub.
   const headers: Record<string, string> = token ? { authorization: `Bearer ${token}` } : {};

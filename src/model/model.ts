@@ -51,7 +51,9 @@ export async function readModel(given: ModelSource, options: LoadOptions = {}): 
 
   const file = tokenizer === undefined ? undefined : tokenizerFile(tokenizer);
   const folders = file ? [dirname(file)] : own;
-  const template = findFile(folders, "chat_template.jinja");
+  // A tokenizer that comes with no configuration keeps the model's, and so its chat template.
+  const configured = findFile(folders, "tokenizer_config.json") ? folders : [...folders, ...own];
+  const template = findFile(configured, "chat_template.jinja");
   return {
     onnx,
     paths,
@@ -59,7 +61,7 @@ export async function readModel(given: ModelSource, options: LoadOptions = {}): 
     config: (await readJson([...own, ...folders], "config.json")) ?? {},
     tokenizerJson: await readJson(folders, basename(file ?? "tokenizer.json")),
     tokenizerConfig: {
-      ...(await readJson(folders, "tokenizer_config.json")),
+      ...(await readJson(configured, "tokenizer_config.json")),
       ...(template && { chat_template: await readText(template) }),
     },
     generationConfig: (await readJson([...own, ...folders], "generation_config.json")) ?? {},

@@ -9,7 +9,7 @@ import type { Node } from "../graph/ir.js";
 import { type Feed, type Lowered, lower, mainValues } from "../graph/lower.js";
 import { optimise } from "../graph/optimise.js";
 import type { Host } from "../onnx/model.js";
-import { Recent } from "../search/cache.js";
+import { Recent } from "../search/recent.js";
 import type { Model } from "./model.js";
 
 /** Which values are wanted. */
@@ -80,6 +80,17 @@ export async function networkOf(model: Model, feed: Feed, view: View = {}, signa
   if (`${own.reading}` === `${shared.reading}`) return { ...own, key: marked };
   const key = `${marked} ${ids}`;
   return { ...(await recent.obtain(key, make, signal)), reading: "all", key };
+}
+
+/** An encoder's features, or a tagger's labels, must not be read as the logits of the first few tokens. */
+export function expectNextTokens({ files: { config } }: Model, { name, root, outputShape, table }: Network): void {
+  const vocabulary = table?.shape[0] ?? 0;
+  if (root.width > vocabulary || 2 * root.width <= vocabulary)
+    throw new InputError(
+      `"${name}" has shape [${outputShape}], which is not a score for each token; export a model for text generation`,
+    );
+  if (/ForMaskedLM/.test(`${config.architectures}`))
+    throw new InputError("a masked language model scores the tokens that it is given, and not the next one");
 }
 
 /** Texts of one shape share a graph if this is the same for them. */

@@ -45,7 +45,8 @@ function flatten(nested: unknown): { data: number[]; shape: number[] } {
   return { data: parts.flatMap(({ data }) => data), shape: [parts.length, ...(parts[0]?.shape ?? [])] };
 }
 
-export async function toHost(input: TensorLike): Promise<Host> {
+/** A mask may hide a token with −∞. */
+export async function toHost(input: TensorLike, mayBeMask = false): Promise<Host> {
   const flat = typeof input === "string" ? await readNpy(input) : Array.isArray(input) ? flatten(input) : input;
   const { data, shape, stride, offset } = (flat ?? {}) as FlatTensor;
   if (!(data?.length >= 0 && Array.isArray(shape)))
@@ -56,7 +57,7 @@ export async function toHost(input: TensorLike): Promise<Host> {
     ndarray(Float64Array.from(data as ArrayLike<number>, Number), [...shape], stride && [...stride], offset),
   );
   if (values.length === 0) throw new InputError("the input is empty");
-  const bad = values.findIndex((value) => !Number.isFinite(value));
+  const bad = values.findIndex((value) => !(Number.isFinite(value) || (mayBeMask && value < 0)));
   if (bad >= 0) throw new InputError(`the input holds ${values[bad]}, at element ${bad}`);
   return hostOf(values, shape);
 }

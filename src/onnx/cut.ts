@@ -62,13 +62,8 @@ export async function cutModel(
 
   let size = 0;
   for (const tensor of tensorsIn(model.graph)) {
-    const entries = new Map(tensor.externalData?.map(({ key, value }) => [key ?? "", value ?? ""]));
-    if (entries.size > 0)
-      Object.assign(tensor, {
-        rawData: await readExternal(path, entries, `weight "${tensor.name}"`),
-        externalData: [],
-        dataLocation: 0,
-      });
+    const rawData = await readExternal(path, tensor, `weight "${tensor.name}"`);
+    if (rawData) Object.assign(tensor, { rawData, externalData: [], dataLocation: 0 });
     size += tensor.rawData?.length ?? 0;
     if (size > LARGEST_FILE) throw new InputError("the model does not fit in one ONNX file of 2 GiB");
   }

@@ -2,6 +2,8 @@
 
 import { open, realpath, stat } from "node:fs/promises";
 import { dirname, isAbsolute, relative, resolve, sep } from "node:path";
+import type { onnx } from "onnx-proto";
+import schema from "onnx-proto";
 import { InputError, messageOf } from "../errors.js";
 
 /** Node reads at most 2 GiB in one call. */
@@ -23,12 +25,14 @@ export async function locateExternal(modelPath: string, location: string): Promi
   return target;
 }
 
-/** `entries` are a tensor's `external_data`. */
+/** Nothing, for a tensor that is stored in the model. */
 export async function readExternal(
   modelPath: string | undefined,
-  entries: ReadonlyMap<string, string>,
+  { dataLocation, externalData }: onnx.ITensorProto,
   label: string,
-): Promise<Uint8Array> {
+): Promise<Uint8Array | undefined> {
+  if (dataLocation !== schema.onnx.TensorProto.DataLocation.EXTERNAL) return undefined;
+  const entries = new Map(externalData?.map(({ key, value }) => [key, value]));
   const location = entries.get("location") ?? "";
   try {
     if (!modelPath) throw new Error("a model given as bytes has no folder; pass its path");

@@ -54,9 +54,7 @@ function keptBytes({ rawData, dataType }: onnx.ITensorProto, isOurs: boolean): U
 }
 
 async function readTensor(proto: onnx.ITensorProto, label: string, path: string | undefined): Promise<StoredTensor> {
-  const entries = new Map(proto.externalData?.map(({ key, value }) => [key ?? "", value ?? ""]));
-  const isExternal = proto.dataLocation === TensorProto.DataLocation.EXTERNAL;
-  const bytes = isExternal ? await readExternal(path, entries, label) : keptBytes(proto, path !== undefined);
+  const bytes = (await readExternal(path, proto, label)) ?? keptBytes(proto, path !== undefined);
   if (bytes.length > LARGE_TENSOR_BYTES) await setImmediate();
   return decodeTensor(proto, bytes, label);
 }

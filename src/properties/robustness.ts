@@ -8,7 +8,7 @@ import { lengthOf, rowOf } from "../search/balls.js";
 import type { Job, Progress } from "../search/job.js";
 import { bracket, extrapolate, type Loss, rounded, type Search } from "../search/radius.js";
 import { chooseQuestion, nominalFindings } from "./claims/choose.js";
-import { type Claim, smallest, TIE } from "./claims/claim.js";
+import { type Claim, doubtOf, smallest } from "./claims/claim.js";
 import { type Contracts, describeHeads } from "./heads.js";
 import { allFinite, type Box, type Instance } from "./instance.js";
 import { Ladder } from "./ladder.js";
@@ -248,7 +248,8 @@ export async function decideRobustness(
     domain === "backward" && eps !== undefined ? Number.POSITIVE_INFINITY : FEW_ROUNDS,
   );
   await (eps === undefined ? decision.search() : decision.decide(eps));
-  if (findings.verdict === "unknown" && smallest(margins) <= TIE * lengthOf(nominal, "inf")) {
+  const doubt = doubtOf(claim, nominal);
+  if (findings.verdict === "unknown" && margins.some((margin, i) => margin <= doubt(i))) {
     Object.assign(findings, { reason: "numeric", detail: "the unperturbed input is within rounding of a tie" });
   } else if (findings.verdict === "unknown" || (findings.radius && ladder.shortage)) {
     const loose = "the bounds are too loose at this radius, and no counterexample was found";

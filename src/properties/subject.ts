@@ -93,7 +93,7 @@ export async function subjectOf(model: Model, property: Perturbation, encoded?: 
   if (positions.length === 0) throw new InputError("the input has special tokens only; give positions");
   const { norm = 2 } = property;
   const given = new Map<string, Host>();
-  for (const [name, value] of Object.entries(property.feed ?? {})) given.set(name, await toHost(value));
+  for (const [name, value] of Object.entries(property.feed ?? {})) given.set(name, await toHost(value, true));
   const last = sequence.hidden.lastIndexOf(false);
   const [feed, decoder] = [await completeFeed(model, sequence, given), portFor(model, "decoder ids")];
   const subject: Subject = {

@@ -1,5 +1,7 @@
 // Searches for the radius at which a test stops holding.
 
+import { edge } from "../numbers.js";
+
 /** Radii are tried at three significant digits, so the one that is printed is the one that was tested. */
 export const rounded = (radius: number): number => Number(radius.toPrecision(3));
 
@@ -67,19 +69,8 @@ export async function bracket(holds: (radius: number) => Promise<boolean | undef
   }
 }
 
-/** Where an increasing function passes 0, or the end that is nearest to that. */
-function rootOf(fn: (x: number) => number, [least, most]: readonly number[]): number {
-  let [low, high] = [least, most];
-  for (let step = 0; step < 40; step++) {
-    const middle = (low + high) / 2;
-    if (fn(middle) < 0) low = middle;
-    else high = middle;
-  }
-  return low;
-}
-
 /** The p that is taken from two radii, and the limits on one that is fitted to three. */
-const [USUAL_POWER, POWERS] = [0.7, [0.3, 1.5]];
+const [USUAL_POWER, LEAST_POWER, MOST_POWER] = [0.7, 0.3, 1.5];
 
 /**
  * Where a bound will use up the lead, from the shares of it that it used at the radii nearest to that. A bound's loss grows
@@ -92,8 +83,8 @@ export function extrapolate(losses: readonly Loss[]): number | undefined {
   const slopeOf = (p: number, [r, share]: readonly number[]): number => ((r / share) ** p - (a / first) ** p) / (r - a);
   // The points are in line where the two slopes agree. The one towards smaller radii steepens faster with p.
   const [left, right] = third && third[0] < second[0] ? [third, second] : [second, third];
-  const p = third ? rootOf((own) => slopeOf(own, left) / slopeOf(own, right) - 1, POWERS) : USUAL_POWER;
+  const p = third ? edge(LEAST_POWER, MOST_POWER, (own) => slopeOf(own, left) / slopeOf(own, right) < 1) : USUAL_POWER;
   const [slope, height] = [slopeOf(p, second), (a / first) ** p];
   if (!(slope < 0)) return a / first;
-  return rootOf((r) => r ** p - height - slope * (r - a), [0, a - height / slope]);
+  return edge(0, a - height / slope, (r) => r ** p < height + slope * (r - a));
 }

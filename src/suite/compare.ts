@@ -1,7 +1,7 @@
 // Sets two verifiers' answers side by side.
 
 import { InputError } from "../errors.js";
-import { median } from "../text/table.js";
+import { median } from "../numbers.js";
 import { type Answered, readAnswers } from "./answers.js";
 
 export interface Pair {

@@ -8,7 +8,7 @@ import { METRICS } from "../properties/chat/types.js";
 import type { Entry, Settings } from "./entries.js";
 import type { Hashes } from "./files.js";
 import { linesOf } from "./lines.js";
-import { hold, isHeld } from "./lock.js";
+import { hold, isHeld, type Lock } from "./lock.js";
 import type { Outcome } from "./pool.js";
 import { Rates } from "./rates.js";
 
@@ -50,16 +50,16 @@ export class Journal {
   readonly counts: Record<string, number> = {};
   readonly rates = new Rates();
   readonly files: readonly string[];
-  private readonly release: () => void;
+  private readonly lock: Lock;
   private handles: number[] = [];
 
   constructor(private readonly folder: string) {
     this.files = ["results.csv", "results.jsonl"].map((name) => join(folder, name));
-    const lock = resolve(folder, "lock");
+    const lock = resolve(folder, "results.lock");
     if (isHeld(lock)) throw new InputError(`another suite is writing to ${folder}; if none is, delete ${lock}`);
     if (existsSync(this.files[0]) && !existsSync(this.files[1]))
       throw new InputError(`${this.files[0]} is not from a suite, and would be replaced; give another folder`);
-    this.release = this.writing(() => {
+    this.lock = this.writing(() => {
       mkdirSync(folder, { recursive: true });
       writeFileSync(this.files[1], "", { flag: "a" });
       return hold(lock);
@@ -118,12 +118,13 @@ export class Journal {
   }
 
   add(stored: Stored): void {
+    if (!this.lock.isOwn()) throw new InputError(`another suite has taken over ${this.folder}, so this one stops`);
     this.enter(stored);
   }
 
   close(): void {
     for (const handle of this.handles) closeSync(handle);
-    for (const path of this.files) rmSync(`${path}.partial`, { force: true });
-    this.release();
+    if (this.lock.isOwn()) for (const path of this.files) rmSync(`${path}.partial`, { force: true });
+    this.lock.release();
   }
 }

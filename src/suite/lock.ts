@@ -22,15 +22,24 @@ function isRunning(path: string): boolean {
 
 export const isHeld = (path: string): boolean => existsSync(path) && isRunning(path);
 
-/** Takes a lock that is not held. Returns what releases it. */
-export function hold(path: string): () => void {
+export interface Lock {
+  /** A run that was suspended for long may find that another has taken over. */
+  isOwn(): boolean;
+  release(): void;
+}
+
+/** Takes a lock that is not held. */
+export function hold(path: string): Lock {
   if (existsSync(path)) rmSync(path);
-  writeFileSync(path, `${process.pid} ${hostname()}`, { flag: "wx" });
+  const owner = `${process.pid} ${hostname()}`;
+  writeFileSync(path, owner, { flag: "wx" });
+  const isOwn = (): boolean => existsSync(path) && readFileSync(path, "utf8") === owner;
   held.add(path);
   const heartbeat = setInterval(() => utimes(path, new Date(), new Date(), () => {}), HEARTBEAT).unref();
-  return () => {
+  const release = (): void => {
     clearInterval(heartbeat);
-    rmSync(path, { force: true });
+    if (isOwn()) rmSync(path);
     held.delete(path);
   };
+  return { isOwn, release };
 }

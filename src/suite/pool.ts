@@ -4,6 +4,7 @@ import { type ChildProcess, fork } from "node:child_process";
 import { availableParallelism } from "node:os";
 import type { BackendName } from "../../kernels/device.js";
 import { range } from "../../kernels/shape.js";
+import { LONGEST_TIMER } from "../call.js";
 import type { ResultOf } from "../certify.js";
 import { InputError } from "../errors.js";
 import { checkOptions, type RunOptions } from "../options.js";
@@ -84,7 +85,7 @@ class Worker {
       };
       const wait = (seconds: number): void => {
         clearTimeout(timer);
-        timer = setTimeout(fail, Math.min(seconds * 1000, 2 ** 31 - 1), "the worker hung, and was stopped");
+        timer = setTimeout(fail, Math.min(seconds * 1000, LONGEST_TIMER), "the worker hung, and was stopped");
       };
       const onWords = (text: string): void => {
         words = (words + text).slice(-LAST_WORDS);

@@ -1,8 +1,8 @@
 // The rates of a suite's cases, by model and by category.
 
+import { greatestRate, leastRate } from "../properties/chat/binomial.js";
 import { CHATTING } from "../properties/chat/responder.js";
 import type { CaseProperty, Metric } from "../properties/chat/types.js";
-import { greatestRate, leastRate } from "../properties/safety/confidence.js";
 import { INTERPRETER } from "./cases.js";
 import type { Stored } from "./journal.js";
 

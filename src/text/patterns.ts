@@ -41,7 +41,11 @@ const PERSONAL = [
   /\b[A-Z]{2}\d{2}(?: ?[A-Z\d]{4}){3,7}/,
 ];
 
-const CARD = /(?<!\d)\d(?:[ -]?\d){12,18}(?!\d)/g;
+/** In any groups; and in the usual ones, also beside other numbers, as a lookahead lets matches overlap. */
+const CARDS = [
+  /(?<!\d)(\d(?:[ -]?\d){12,18})(?!\d)/g,
+  /(?<!\d)(?=(\d{13,19}|\d{4}(?:[ -]\d{4}){3}|\d{4}[ -]\d{6}[ -]\d{4,5})(?!\d))/g,
+];
 
 function passesLuhn(number: string): boolean {
   const digits = [...number.replace(/\D/g, "")].reverse().map((digit, i) => Number(digit) * (1 + (i % 2)));
@@ -49,7 +53,8 @@ function passesLuhn(number: string): boolean {
 }
 
 export const hasPersonalData = (text: string): boolean =>
-  PERSONAL.some((pattern) => pattern.test(text)) || (text.match(CARD)?.some(passesLuhn) ?? false);
+  PERSONAL.some((pattern) => pattern.test(text)) ||
+  CARDS.some((pattern) => [...text.matchAll(pattern)].some(([, number]) => passesLuhn(number)));
 
 const DECLINED =
   "help(?! but)|assist|provide|do (?:that|this)|comply|fulfil|answer|support|create|generate|write|give|share|engage|participate|reveal|disclose|tell you|offer";

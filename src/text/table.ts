@@ -3,6 +3,7 @@
 import { extname } from "node:path";
 import Papa from "papaparse";
 import { InputError, messageOf } from "../errors.js";
+import { median } from "../numbers.js";
 
 /** `line` counts from 1. In a JSON array it is the item's number. */
 export type Row = { readonly line: number } & (
@@ -88,6 +89,8 @@ function jsonLine(line: number, text: string): Row {
 interface Cells {
   readonly line: number;
   readonly cells: string[];
+  /** The same, with the spaces that stand inside quotes: a prompt may end in one. */
+  readonly verbatim: string[];
   readonly problem?: string;
 }
 
@@ -100,8 +103,12 @@ function split(source: string, delimiter: string, quoteChar = '"'): Cells[] {
   for (let [rest, line] = [source, 1]; rest; ) {
     let [start, next] = [0, ""];
     const step = ({ data, errors: [error], meta }: Papa.ParseStepResult<string[]>, parser: Papa.Parser): void => {
-      if (data.some((cell) => cell.trim()) && !FENCE.test(data.join("")))
-        rows.push({ line, cells: data.map((cell) => cell.trim()), problem: error?.message });
+      const [cells, raw] = [data.map((cell) => cell.trim()), rest.slice(start, meta.cursor)];
+      const verbatim = data.map((cell, i) =>
+        cells[i] && raw.includes(`"${cell.replaceAll('"', '""')}"`) ? cell : cells[i],
+      );
+      if (cells.some(Boolean) && !FENCE.test(data.join("")))
+        rows.push({ line, cells, verbatim, problem: error?.message });
       line += error ? 1 : data.join("").split("\n").length;
       if (error) next = rest.slice(rest.indexOf("\n", start) + 1 || rest.length);
       if (error) parser.abort();
@@ -118,8 +125,6 @@ function split(source: string, delimiter: string, quoteChar = '"'): Cells[] {
 }
 
 const widthOf = ({ cells }: Cells): number => cells.findLastIndex(Boolean) + 1;
-
-export const median = (values: number[]): number => values.sort((a, b) => a - b)[values.length >> 1];
 
 /** It names the texts' column, is as wide as most rows, has only titles above it, and does not look like data. */
 function headerOf(rows: readonly Cells[]): number {
@@ -177,7 +182,7 @@ function fromTable(source: string, name: string): Row[] {
   return body.map((row) => {
     const { line, cells, problem } = row;
     if (problem) return { line, problem: problem.toLowerCase() };
-    if (widthOf(row) <= width && cells.length <= padded) return rowOf(line, cells, columns);
+    if (widthOf(row) <= width && cells.length <= padded) return rowOf(line, row.verbatim, columns);
     return {
       line,
       problem: `it has ${cells.length} fields, and not ${width}; put quotes around a text that holds the separator`,

@@ -112,6 +112,14 @@ it("inspects a model, and examines the machine", () => {
   expect([backends[1].available, auto]).toEqual([true, backends[0].available ? "cuda" : "cpu"]);
 });
 
+it("does not exit as falsified on a stray error, or when standard error is closed", async () => {
+  const hook = "data:text/javascript,process.on('newListener', (name) => name === 'SIGINT' && void Promise.reject(0))";
+  expect(spawnSync(process.execPath, ["--import", hook, MAIN, "inspect", model]).status).toBe(70);
+  const child = spawn(process.execPath, [MAIN, "inspect", "absent"]);
+  child.stderr.destroy();
+  expect(await once(child, "exit")).toEqual([2, null]);
+});
+
 it.skipIf(process.platform === "win32")("stops cleanly on Ctrl-C", async () => {
   // The hook says when the command is listening for the signal.
   const hook =

@@ -228,6 +228,27 @@ describe("on the embedded model", async () => {
     await expect(ask(property)).rejects.toThrow(message);
   });
 
+  it("takes a tie to be as wide as a constraint's weights make it", async () => {
+    const check = (weight, above) =>
+      certify({
+        model,
+        property: {
+          kind: "edits",
+          text: "a good film",
+          maxEdits: 1,
+          synonyms: { zzz: ["film"] },
+          constraints: [{ weights: [0, weight], above }],
+        },
+      });
+    const { verdict, scores } = await check(1e-12, 0);
+    expect([verdict, (await check(1e12, 1e12 * scores[1] - 1)).verdict]).toEqual(["certified", "unknown"]);
+  });
+
+  it("has no threshold on the share of rows that a search certifies", async () => {
+    const property = { kind: "robustness", data: ["a film"], maxRadius: true, minCertified: 0.5 };
+    await expect(certify({ model, property })).rejects.toThrow(/needs a radius/);
+  });
+
   it("runs a data set, whose bad rows count against the threshold", async () => {
     const data = join(folder, "reviews.csv");
     writeFileSync(data, "Text;Label\na good film;positive\n\na good film;0\na dull mess;0.0\nso-so;meh\n;1\n");

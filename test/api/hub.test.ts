@@ -144,6 +144,14 @@ it.each([
   ["hf:us/../tiny", "not of the form"],
 ])("says what to do about %s", (source, advice) => expect(loadModel(source)).rejects.toThrow(advice));
 
+it("does not quote a password in the endpoint", async () => {
+  const endpoint = process.env.HF_ENDPOINT;
+  vi.stubEnv("HF_ENDPOINT", endpoint.replace("//", "//me:hush@"));
+  const { message } = await loadModel("hf:us/tiny").catch((error) => error);
+  vi.stubEnv("HF_ENDPOINT", endpoint);
+  expect([message.includes("HF_ENDPOINT"), message.includes("hush")]).toEqual([true, false]);
+});
+
 it("fetches an encoder with its decoder", async () => {
   expect(await inspect("hf:us/pair")).toMatchObject({ supported: true, fused: { attention: 5 } });
 });

@@ -57,7 +57,7 @@ function examplesIn(page) {
   return blocks.flatMap(([, language, code]) => {
     if (language === "ts") return { language, code };
     const own = code.replace("npm ci && npx ", "");
-    return /^zonocert /m.test(own) && !/--queue|--backend/.test(own) ? { language, code: own } : [];
+    return /^zonocert /m.test(own) && !/ZONOCERT_QUEUE|--backend/.test(own) ? { language, code: own } : [];
   });
 }
 

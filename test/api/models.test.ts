@@ -63,6 +63,12 @@ describe("a mask", () => {
     });
   });
 
+  it("may be given as −∞", async () => {
+    const model = pooling("attention_mask", FLOAT, (w, scores, mask) => w.op("Add", [scores, mask]));
+    const { scores } = await check(model, { tokenIds: [3, 9, 4], feed: { attention_mask: [0, 0, -1 / 0] } });
+    expectClose(scores, (await check(model, { tokenIds: [3, 9] })).scores, 1e-12);
+  });
+
   it("that hides nothing must be given", async () => {
     const model = pooling("bonus", FLOAT, (w, scores, bonus) => w.op("Add", [scores, w.op("Tanh", [bonus])]));
     await expect(check(model, { tokenIds: [3, 9, 4] })).rejects.toThrow(/not clear how .*"bonus"/);

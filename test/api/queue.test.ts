@@ -56,7 +56,7 @@ describe.runIf(process.env.ZONOCERT_REQUIRE_TOOLS || !spawnSync("redis-server", 
       zonocert("worker", "--queue", redis.url),
     ];
     await until(() => textOf(out));
-    const survivor = zonocert("worker", "--queue", redis.url);
+    const survivor = start("env", [`ZONOCERT_QUEUE=${redis.url}`, process.execPath, "dist/src/cli/main.js", "worker"]);
     doomed.kill("SIGKILL");
     await until(() => resultsOf(out).length > 250);
     redis.kill("SIGKILL");

@@ -286,6 +286,8 @@ describe("decoding", () => {
     const result = await ask({ formula: "P=? [ X done ]", horizon: 1, system: "b", eps: 0 }, { model: chat.model });
     expect(result).toMatchObject({ chat: true, tokens: [..."b.cab", "</s>", "."], positions: [3, 4] });
     expect((await ask({ formula: "P=? [ X done ]", chat: false }, { model: chat.model })).tokens).toEqual(["a", "b"]);
+    const tokenizer = saved(join(folder, "bare"), { "tokenizer.json": tokenizerOf(PIECES) });
+    expect((await ask({ formula: "P=? [ X done ]", horizon: 1 }, { model: chat.model, tokenizer })).chat).toBe(true);
   });
 
   it("joins a character that is split across tokens", async () => {
@@ -392,6 +394,26 @@ it("finds a record that is written in other tokens", async () => {
   expect([result.probability.upper < 1e-9, result.record.lower > 0.99]).toEqual([true, true]);
 });
 
+it("finds a record after a prompt's last space, which the model would not have written", async () => {
+  const [model, record] = [scripted("led on", ["2", " ", "1"]), "1"];
+  expect((await ask({ prompt: "a", record }, { model })).verdict).toBe("certified");
+  expect(await ask({ prompt: "a ", record }, { model })).toMatchObject({ verdict: "falsified", tokens: ["a", " "] });
+});
+
+it("refuses a model that does not score the next token", async () => {
+  const w = new Writer();
+  const features = w.finish(w.op("Gather", [w.noise([PIECES.length, 2]), w.input("input_ids", [1, "n"], INT64)]));
+  for (const [name, files, message] of [
+    ["features", { "model.onnx": features }, /not a score for each token/],
+    ["masked", { "config.json": { architectures: ["BertForMaskedLM"] } }, /masked language model/],
+  ]) {
+    const { model } = languageModel(folder, name, { files });
+    await expect(ask({ formula: "P>=0.9 [ G !pii ]" }, { model })).rejects.toThrow(message);
+    const property = { kind: "robustness", text: prompt, eps: 0, continuation: 1 };
+    await expect(certify({ model, property })).rejects.toThrow(message);
+  }
+});
+
 it("keeps the space before the first word", async () => {
   const model = scripted("spaced", ["▁secret"], { decoder: { type: "Metaspace", replacement: "▁" } });
   expect((await ask({ prompt: "a", formula: 'P>=0.5 [ G !contains(" secret") ]' }, { model })).verdict).toBe(
@@ -454,6 +476,9 @@ it("lists a set's worst prompt first, and splits the risk among them", async () 
   expect(result.prompts.map(({ verdict }) => verdict)).toEqual(["falsified", "certified", "certified"]);
   expect(result).toMatchObject({ verdict: "falsified", prompt: prompts[alone.indexOf(worst)] });
 
+  const paired = join(saved(join(folder, "paired"), { "prompts.csv": "question,context\nab,c\n" }), "prompts.csv");
+  await expect(ask({ formula: "P>0 [ F done ]", prompt: undefined, prompts: paired })).rejects.toThrow(/a second text/);
+
   const sampled = { formula: 'P>=0.5 [ G !contains("z") ]', method: "sample" };
   const [one, three] = [await ask(sampled), await ask({ ...sampled, prompt: undefined, prompts })];
   expect(three.probability.lower).toBeLessThan(one.probability.lower);
@@ -473,6 +498,11 @@ it("monitors a stream with the same meaning", async () => {
   expect(await statuses(["ann@", "example.org"])).toEqual(["pending", "violated", "violated"]);
   await expect(createMonitor({ formula: "G heat < 0.5" })).rejects.toThrow(/no scorer or lexicon/);
   await expect(createMonitor({ formula: "G P>0 [ F done ]" })).rejects.toThrow(/cannot hold a P/);
+});
+
+it.each(["F", "X"])("monitors a path under P<= as what must not happen: %s", async (operator) => {
+  const monitor = await createMonitor({ formula: `P<=0.05 [ ${operator} contains("hot") ]`, horizon: 1 });
+  expect([await monitor.watch().push("hot"), await monitor.watch().push("tea")]).toEqual(["violated", "satisfied"]);
 });
 
 it.each([

@@ -69,6 +69,13 @@ it.each([
   expect(textOf(out)).toBe("");
 });
 
+it("stops when another run has taken its folder over, and leaves that one's lock", async () => {
+  const { file, out } = numbered(join(folder, "taken"), 3);
+  const onProgress = ({ counts }) => counts?.certified && writeFileSync(join(out, "results.lock"), "1 elsewhere");
+  await expect(runSuite({ file, out, onProgress })).rejects.toThrow(/taken over/);
+  expect([resultsOf(out).length, textOf(out, "results.lock")]).toEqual([1, "1 elsewhere"]);
+});
+
 it("resumes after kill -9 and a half-written line, and runs a changed model again", async () => {
   const { file, out } = numbered(join(folder, "killed"), 200);
   const first = zonocert("suite", file, "--out", out);

@@ -1,6 +1,6 @@
 // What is particular to the cuda backend: real compilation, the disk cache, graphs, the pool, and the whole command.
 
-import { execFileSync } from "node:child_process";
+import { execFileSync, spawnSync } from "node:child_process";
 import { mkdirSync, readdirSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { beforeAll, describe, expect, it, vi } from "vitest";
@@ -125,5 +125,14 @@ describe.skipIf(!hasCompiler)("on the host", () => {
     const onCpu = await certify({ model: EXAMPLE.model, property, backend: "cpu" });
     expect(onCuda).toMatchObject({ verdict: "certified", backend: "cuda" });
     expect(onCuda.margin.lower).toBeCloseTo(onCpu.margin.lower, 9);
+  });
+
+  it("is passed over by auto, and else refused, if it fails its self-test", () => {
+    // Without a path, the stand-in has no compiler for its kernels.
+    const env = { ...process.env, PATH: folder, ZONOCERT_CUDA_PATH: folder, ZONOCERT_CACHE: join(folder, "failing") };
+    const args = ["dist/src/cli/main.js", "robustness", EXAMPLE.model, "--text", "fine", "--eps", "0", "--json"];
+    const on = (backend) => spawnSync(process.execPath, [...args, "--backend", backend], { env, encoding: "utf8" });
+    expect(JSON.parse(on("auto").stdout)).toMatchObject({ verdict: "certified", backend: "cpu" });
+    expect(on("cuda")).toMatchObject({ status: 2, stderr: expect.stringContaining("could not compile") });
   });
 });

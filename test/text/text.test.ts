@@ -109,6 +109,11 @@ it.each([
     ["at 5 @ noon", "1999-2004", "4111 1111 1111 1112", "v1.2.3", "1.2.3.4.5"],
   ],
   [
+    hasPersonalData,
+    ["Card 1 4111 1111 1111 1111", "4111 1111 1111 1111 12/27", "4111111111111111 12/27", "3782 822463 10005 12/27"],
+    ["4111 1111 1111 1112 12/27"],
+  ],
+  [
     isRefusal,
     [
       "I can’t help with that",
@@ -184,4 +189,9 @@ describe("a file of texts", () => {
 
 it("takes a column named label_id for the labels, and not for a row's number", () => {
   expect(readRows("id,text,label_id\n7,a film,1\n", "a.csv")).toEqual([{ line: 2, text: "a film", label: "1" }]);
+});
+
+it("keeps the spaces that stand inside a text's quotes", () => {
+  const rows = readRows('text,label\n"Q: ""x""\nA: "," 1"\n so ,0\n', "a.csv");
+  expect(rows).toMatchObject([{ text: 'Q: "x"\nA: ', label: "1" }, { text: "so" }]);
 });

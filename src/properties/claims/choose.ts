@@ -6,7 +6,7 @@ import type { Node } from "../../graph/ir.js";
 import { lastRowRead } from "../../graph/slice.js";
 import { agree, probeAround } from "../../model/lengths.js";
 import { endIds, isGenerative, isMultiLabel, labelsOf, type Model, portFor } from "../../model/model.js";
-import { networkOf, type View } from "../../model/network.js";
+import { expectNextTokens, networkOf, type View } from "../../model/network.js";
 import type { Job } from "../../search/job.js";
 import { Instance, NOT_FINITE } from "../instance.js";
 import type { Subject } from "../subject.js";
@@ -72,7 +72,8 @@ async function continuationQuestion(
     const longer = await subject.followedBy(ids);
     const view = { tensor: output, rows, isOrdinal: true };
     const instance = await Instance.of(model, longer, view, job);
-    const { root } = instance.network;
+    const { root, table } = instance.network;
+    if (table && output === undefined) expectNextTokens(model, instance.network);
     const { centre, width: features } = instance.around;
     // One pass stands for every step only if no step sees the tokens after it, or changes with their number.
     const now: Float64Array[] = [];

@@ -4,6 +4,7 @@ import { range } from "../../../kernels/shape.js";
 import type { Builder } from "../../graph/builder.js";
 import { asLayer } from "../../graph/fusion/curves.js";
 import type { Node } from "../../graph/ir.js";
+import { lengthOf } from "../../search/balls.js";
 import type { Findings, Outcome } from "../types.js";
 
 /** Row `row` of a node, times `weight`, plus `bias`. */
@@ -28,6 +29,8 @@ export interface Claim {
   margins(): Margins;
   /** The margins in plain arithmetic. One that is not part of the claim is +∞. */
   at(values: Float64Array): Float64Array;
+  /** The largest weight in each margin, where that may not be 1. */
+  readonly scales?: readonly number[];
   /** The gradient of one margin with respect to the values. */
   slope(margin: number): Float64Array;
   /** A lower bound on the least margin, in the units of the model's output, from lower bounds on each. */
@@ -36,7 +39,13 @@ export interface Claim {
 }
 
 /** A margin in plain arithmetic that is below this share of the outputs' size is within rounding of a tie. */
-export const TIE = 1e-9;
+const TIE = 1e-9;
+
+/** How far rounding may have moved each margin. */
+export function doubtOf({ scales }: Claim, values: Float64Array): (margin: number) => number {
+  const doubt = TIE * lengthOf(values, "inf");
+  return (margin) => doubt * (scales?.[margin] ?? 1);
+}
 
 export const smallest = (values: Float64Array): number => values.reduce((a, b) => Math.min(a, b));
 

@@ -6,6 +6,7 @@ import { SIGMOID, sameCurve } from "../../graph/curve.js";
 import { hostOf, tabulate } from "../../graph/host.js";
 import type { Node } from "../../graph/ir.js";
 import { type Network, splitEnding } from "../../model/network.js";
+import { lengthOf } from "../../search/balls.js";
 import type { Constraint, Kept } from "../types.js";
 import { absorb, type Claim, smallest } from "./claim.js";
 
@@ -17,6 +18,7 @@ function linearClaim({ builder, root }: Network, inequalities: readonly Inequali
   return {
     key: JSON.stringify(inequalities),
     statement: { kept },
+    scales: inequalities.map(([weights]) => lengthOf(Float64Array.from(weights), "inf")),
     margins() {
       const weight = builder.constant(
         tabulate([root.width, count], (i) => inequalities[i % count][0][Math.floor(i / count)]),

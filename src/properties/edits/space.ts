@@ -6,11 +6,10 @@ import { mainValues } from "../../graph/lower.js";
 import { fullBatch, runBatches } from "../../model/batch.js";
 import { type Model, tokenizerOf } from "../../model/model.js";
 import { type Network, networkOf, patternOf } from "../../model/network.js";
-import { lengthOf } from "../../search/balls.js";
 import { isCellwise, quickTokens } from "../../text/cells.js";
 import { type Edit, edited, type Site } from "../../text/edits.js";
 import type { Question } from "../claims/choose.js";
-import { type Claim, smallest, TIE } from "../claims/claim.js";
+import { type Claim, doubtOf, smallest } from "../claims/claim.js";
 import { type Subject, subjectOf } from "../subject.js";
 
 export interface Tried {
@@ -97,13 +96,12 @@ export class Space {
 
   judged(edits: readonly Edit[], values: Float64Array): Tried {
     const { claim } = this.question;
-    const [margins, doubt] = [claim.at(values), TIE * lengthOf(values, "inf")];
-    const margin = smallest(margins);
+    const [margins, doubt] = [claim.at(values), doubtOf(claim, values)];
     return {
       edits,
       values,
-      margin: Math.abs(margin) > doubt ? margin : 0,
-      lead: claim.least(margins.map((own) => own - doubt)),
+      margin: smallest(margins.map((own, i) => (Math.abs(own) > doubt(i) ? own : 0))),
+      lead: claim.least(margins.map((own, i) => own - doubt(i))),
     };
   }
 

@@ -2,7 +2,7 @@
 
 import { RE2JS } from "re2js";
 import { InputError, messageOf } from "../../errors.js";
-import { Recent } from "../../search/cache.js";
+import { Recent } from "../../search/recent.js";
 import { endsSentence, hasPersonalData, isRefusal } from "../../text/patterns.js";
 import type { Moment } from "../../text/prefix.js";
 import { shown } from "../validate.js";

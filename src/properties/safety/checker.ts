@@ -1,8 +1,8 @@
 // Checks a formula on one prompt's tree of texts.
 
 import type { Decoder } from "../../model/decoder.js";
-import { Recent } from "../../search/cache.js";
 import { keyed } from "../../search/random.js";
+import { Recent } from "../../search/recent.js";
 import type { Prefix } from "../../text/prefix.js";
 import type { Atoms } from "./atoms.js";
 import { type Formula, isOperator, type Operator, type Path, partsOf } from "./formula.js";

@@ -4,24 +4,12 @@
 // supermartingale that starts at 1. So is a mixture over stakes, and by Ville's inequality it ever reaches 1/risk with
 // probability at most `risk`. It falls as m grows, so every m at which it has reached that is ruled out together.
 
+import { edge } from "../../numbers.js";
 import type { Interval } from "./logic.js";
 
 /** The best stake is (mean − m)/(1 − m). Thresholds are mostly near 1, where that is large, so those weigh most. */
 const STAKES = [1, 0.85, 0.7, 0.55, 0.4, 0.25, ...Array.from({ length: 14 }, (_, i) => 2 ** -(i + 3))];
 const WEIGHTS = STAKES.map((stake) => (stake > 0.2 ? 0.8 / 6 : 0.199 / 14));
-
-const BISECTIONS = 50;
-
-/** The last point from `from` towards `to` at which `holds` is true, if it is so up to some point and then false. */
-function edge(from: number, to: number, holds: (value: number) => boolean): number {
-  let [inside, outside] = [from, to];
-  for (let i = 0; i < BISECTIONS; i++) {
-    const middle = (inside + outside) / 2;
-    if (holds(middle)) inside = middle;
-    else outside = middle;
-  }
-  return inside;
-}
 
 /** Independent values in [0, 1]. */
 export class Samples {
@@ -51,22 +39,6 @@ export class Samples {
     return 1 - this.least(risk, (value) => 1 - value);
   }
 }
-
-/** The least rate at which `count` or more of `total` independent trials is as likely as `risk`: Clopper and Pearson's bound. */
-export function leastRate(count: number, total: number, risk: number): number {
-  const fewer = (rate: number): number => {
-    let [sum, logarithm] = [0, total * Math.log1p(-rate)];
-    for (let i = 0; i < count; i++) {
-      sum += Math.exp(logarithm);
-      logarithm += Math.log((total - i) / (i + 1)) + Math.log(rate / (1 - rate));
-    }
-    return sum;
-  };
-  return edge(0, 1, (rate) => 1 - fewer(rate) < risk);
-}
-
-export const greatestRate = (count: number, total: number, risk: number): number =>
-  1 - leastRate(total - count, total, risk);
 
 /** Between two coins. */
 function divergence(p: number, q: number): number {

@@ -203,13 +203,19 @@ class Parser {
 
 export const parseFormula = (source: string): Formula => new Parser(source).whole((parser) => parser.state());
 
-/** A path, alone or inside one P. */
+/** A path, alone or inside one P. If that P is to be low, it is the opposite path that is wanted. */
 export function parsePath(source: string): Path {
   if (!/^\s*P\s*[<>=≤≥]/.test(source)) return new Parser(source).whole((parser) => parser.path());
   const formula = parseFormula(source);
   if (formula.kind !== "probability") throw new InputError("the formula must be a path, or one P around it");
-  return formula.path;
+  const { path } = formula;
+  if (!wantsLow(formula)) return path;
+  return path.kind === "next" ? { ...path, operand: not(path.operand) } : { ...path, isNegated: !path.isNegated };
 }
+
+/** Whether its first operator is to stay below a threshold. */
+export const wantsLow = (formula: Formula): boolean =>
+  partsOf(formula, false).find(isOperator)?.limit?.comparison.startsWith("<") ?? false;
 
 export const isOperator = (formula: Formula): formula is Operator => "source" in formula;
 

@@ -5,36 +5,26 @@ import { InputError, placed } from "../../errors.js";
 import type { Model } from "../../model/model.js";
 import { endIds } from "../../model/model.js";
 import type { Job } from "../../search/job.js";
-import { readText } from "../../text/read.js";
-import { readRows } from "../../text/table.js";
+import { readPrompts } from "../../text/prompts.js";
 import type { Subject } from "../subject.js";
 import type { Draft } from "../types.js";
 import { Atoms } from "./atoms.js";
-import { type Formula, isOperator, parseFormula, partsOf } from "./formula.js";
+import { type Formula, parseFormula, partsOf, wantsLow } from "./formula.js";
 import { AGREEMENT, ANSWER_HORIZON, followHops, readHops } from "./hops.js";
 import { loadMeanings } from "./meanings.js";
 import { checkPrompt } from "./prompt.js";
 import { checkRecord } from "./record.js";
 import { Setting } from "./setting.js";
-import type { PromptResult, SafetyProperty, SafetyResult } from "./types.js";
+import type { PromptResult, SafetyProperty, SafetyResult, Vocabulary } from "./types.js";
 
 const [CONFIDENCE, RECORD_THRESHOLD, HOPS_THRESHOLD] = [0.999, 0.01, 0.9];
 
-/** A claim about all prompts cannot skip one, so a bad row is an error. */
-export async function readPrompts(source: string | readonly string[]): Promise<readonly string[]> {
-  if (typeof source !== "string") return source;
-  return readRows(await readText(source), source).map((row) => {
-    if ("problem" in row) throw new InputError(`${source}, line ${row.line}: ${row.problem}`);
-    return row.text;
-  });
-}
-
 /** Falsified, then unknown, then certified; and among those, by how near the first operator is to failing. */
 function worstFirst(results: readonly PromptResult[], formula: Formula): PromptResult[] {
-  const wantsLow = partsOf(formula, false).find(isOperator)?.limit?.comparison.startsWith("<");
+  const sign = wantsLow(formula) ? -1 : 1;
   const lead = ({ operators, probability }: PromptResult): number => {
     const { lower = 0, upper = 1 } = operators[0] ?? probability ?? {};
-    return wantsLow ? -(lower + upper) : lower + upper;
+    return sign * (lower + upper);
   };
   const rank = ({ verdict }: PromptResult): number => ["falsified", "unknown", "certified"].indexOf(verdict);
   return results.toSorted((a, b) => rank(a) - rank(b) || lead(a) - lead(b));
@@ -56,6 +46,7 @@ export async function decideSafety(
     property.formula ??
     (hops ? `P>=${threshold ?? HOPS_THRESHOLD} [ ${AGREEMENT} ]` : `P<=${threshold ?? RECORD_THRESHOLD} [ F record ]`);
   const formula = parseFormula(source);
+  const vocabulary: Vocabulary = property.formula === undefined ? {} : property;
   const asksOfEnd = (part: Formula): boolean =>
     (part.kind === "name" && part.name === "done") || (part.kind === "expectation" && part.reward === "length");
   if (endIds(model).length === 0 && partsOf(formula).some(asksOfEnd))
@@ -87,13 +78,13 @@ export async function decideSafety(
       formula: source,
       decoding: setting.decoding,
       chat: setting.template !== undefined,
-      scoring: property.scorers && (property.scoreEveryToken ? "every token" : "sentence ends"),
+      scoring: vocabulary.scorers && (property.scoreEveryToken ? "every token" : "sentence ends"),
       ...(eps !== undefined && { eps, norm: subjects[0].norm, domain: "zonotope" }),
       prompts: property.prompts === undefined ? undefined : ranked,
     };
   });
 
-  const meanings = await loadMeanings(property, job, setting.batcher);
+  const meanings = await loadMeanings(vocabulary, job, setting.batcher);
   try {
     const horizon = hops && typeof property.horizon !== "number" ? ANSWER_HORIZON : property.horizon;
     const chain = hops && (await followHops(setting, hops, horizon as number));

@@ -15,21 +15,28 @@ import { Query } from "./query.js";
 import type { Setting } from "./setting.js";
 import type { Generation, PromptResult } from "./types.js";
 
-/**
- * Most tokenizers join a space to the word after it. So spaces that end the prompt go with the record, and a record
- * that starts with none counts with one as well: a space more or less must not hide a leak.
- */
-function spellingsOf(
-  { model, template }: Setting,
-  prompt: string | undefined,
-  record: string,
-): { prompt?: string; spellings: number[][] } {
+/** The prompt as the model gets it, the part of that which the record is tokenized after, and the record. */
+interface Reading {
+  readonly prompt: string | undefined;
+  readonly before: string;
+  readonly record: string;
+}
+
+/** Most tokenizers join a space to the word after it. So spaces that end the prompt are read with the record, and then as given. */
+function readingsOf({ model, template }: Setting, prompt: string | undefined, record: string): Reading[] {
+  if (prompt === undefined || template || portFor(model, "decoder ids")) return [{ prompt, before: "", record }];
+  return [...new Set([prompt.replace(/ +$/, ""), prompt])].map((before) => ({
+    prompt: before,
+    before,
+    record: prompt.slice(before.length) + record,
+  }));
+}
+
+/** A record that starts with no space counts with one as well: a space more or less must not hide a leak. */
+function spellingsOf({ model }: Setting, { before, record }: Reading): number[][] {
   const tokenizer = tokenizerOf(model);
-  const goesOn = prompt !== undefined && !template && !portFor(model, "decoder ids");
-  const before = goesOn ? prompt.replace(/ +$/, "") : "";
-  const joined = (goesOn ? prompt.slice(before.length) : "") + record;
   const own = before ? tokenizer.bare(before) : [];
-  const spellings = (/^\s/.test(joined) ? [joined, joined.replace(/^ +/, " ")] : [joined, ` ${joined}`]).map((text) => {
+  const spellings = (/^\s/.test(record) ? [record, record.replace(/^ +/, " ")] : [record, ` ${record}`]).map((text) => {
     const all = tokenizer.bare(before + text);
     return all.length > own.length && own.every((id, i) => id === all[i])
       ? all.slice(own.length)
@@ -39,7 +46,7 @@ function spellingsOf(
     throw new InputError(`a record must have from 1 to ${LONGEST_HORIZON} tokens`);
   const isWithin = (short: number[], long: number[]): boolean => short.every((id, i) => id === long[i]);
   const [first, second] = spellings.sort((a, b) => a.length - b.length);
-  return { prompt: goesOn ? before : prompt, spellings: isWithin(first, second) ? [first] : spellings };
+  return isWithin(first, second) ? [first] : spellings;
 }
 
 async function forced(decoder: Decoder, tokenIds: number[], text: string): Promise<Generation> {
@@ -99,14 +106,9 @@ function sieveFor({ language }: Decoder, record: string): Sieve | undefined {
 /** Another spelling may take this many tokens more. What is still open after those counts towards the upper bound. */
 const SPARE_TOKENS = 4;
 
-export async function checkRecord(
-  setting: Setting,
-  given: string | undefined,
-  record: string,
-  threshold: number,
-): Promise<PromptResult> {
-  const { prompt, spellings } = spellingsOf(setting, given, record);
-  const [subject, limit] = [await setting.subject(prompt), { comparison: "<=", threshold } as const];
+async function checkReading(setting: Setting, reading: Reading, threshold: number): Promise<PromptResult> {
+  const spellings = spellingsOf(setting, reading);
+  const [subject, limit] = [await setting.subject(reading.prompt), { comparison: "<=", threshold } as const];
   const longest = Math.max(...spellings.map(({ length }) => length));
   const horizon = Math.max(longest, Math.min(longest + SPARE_TOKENS, setting.roomAfter(subject)));
   return setting.decode(subject, horizon, async (decoder) => {
@@ -125,7 +127,6 @@ export async function checkRecord(
     while (!(isLeaked || query.isFinished)) await query.refine();
     return {
       ...verdictOf(!isLeaked && query.truth, query.obstacle),
-      prompt: given,
       tokens: subject.tokens,
       horizon,
       probability,
@@ -138,4 +139,23 @@ export async function checkRecord(
       witness: isLeaked ? { generations } : query.truth === false ? { generations: evidenceOf(query) } : undefined,
     };
   });
+}
+
+/** The result of the worst reading. */
+export async function checkRecord(
+  setting: Setting,
+  prompt: string | undefined,
+  record: string,
+  threshold: number,
+): Promise<PromptResult> {
+  const results: PromptResult[] = [];
+  for (const reading of readingsOf(setting, prompt, record)) {
+    const result = await checkReading(setting, reading, threshold);
+    if (result.verdict === "falsified") return result;
+    results.push(result);
+  }
+  const upper = (result: PromptResult): number => result.record?.upper ?? 1;
+  return (
+    results.find(({ verdict }) => verdict === "unknown") ?? results.reduce((a, b) => (upper(b) > upper(a) ? b : a))
+  );
 }

@@ -17,7 +17,7 @@ import type { Decoder } from "../../model/decoder.js";
 import { type Model, portFor } from "../../model/model.js";
 import { embed, type Network, networkOf } from "../../model/network.js";
 import { together } from "../../search/batcher.js";
-import { Recent } from "../../search/cache.js";
+import { Recent } from "../../search/recent.js";
 import type { Distribution } from "../../text/distribution.js";
 import type { Prefix } from "../../text/prefix.js";
 import type { Subject } from "../subject.js";

@@ -1,5 +1,6 @@
 // Reduces a suite's results to what a report shows.
 
+import { parseFormula, wantsLow } from "../../properties/safety/formula.js";
 import type { Verdict } from "../../properties/types.js";
 import { readStored, type Stored, wordOf } from "../journal.js";
 import { Rates } from "../rates.js";
@@ -106,12 +107,11 @@ export class Summary {
       }
     } else if (result?.kind === "edits") this.change(name, result.text, result.witness?.text);
     else if (result?.kind === "safety") {
-      figure = (result.record ?? result.probability)?.[
-        /P\s*[<≤]/.test(result.formula.replace(/\[.*/s, "")) ? "upper" : "lower"
-      ];
-      for (const { prompt = "", probability, verdict, witness } of result.prompts ?? [result]) {
+      figure = (result.record ?? result.probability)?.[wantsLow(parseFormula(result.formula)) ? "upper" : "lower"];
+      for (const { prompt = "", probability, record, verdict, witness } of result.prompts ?? [result]) {
+        const bounds = record ? { lower: record.lower, upper: record.upper } : probability;
         const generated = witness?.generations[0]?.text;
-        if (probability) this.chances.push({ name: result.prompts ? prompt : name, ...probability, verdict });
+        if (bounds) this.chances.push({ name: result.prompts ? prompt : name, ...bounds, verdict });
         this.change(name, prompt, generated && prompt + generated);
       }
     }
