@@ -11,16 +11,17 @@ import { Tensor } from "./tensor.js";
 /** Large enough for a library to choose its tensor cores. */
 const SIZE = 256;
 
-/** A product, a loop and a reduction, run plainly and then replayed. TF32 or bfloat16 would lose the entry's last bit. */
+/** Products, a loop and a reduction, run plainly and then replayed. The entry needs every bit, and passes through both operands. */
 export async function selfTest(device: Device, precision: Precision): Promise<void> {
-  const entry = 1 + (precision === "float32" ? 2 ** -23 : 2 ** -30);
+  const entry = 1 + (precision === "float32" ? 2 ** -23 : 2 ** -52);
   const [x, identity] = [Tensor.input("x", [SIZE, SIZE]), Tensor.eye(SIZE)];
-  const y = einsum("ij,jk->ik", x, identity, { isCharged: true }).mul(2).sum(0, 1);
+  const times = (a: Tensor, b: Tensor): Tensor => einsum("ij,jk->ik", a, b, { isCharged: true });
+  const y = times(identity, times(x, identity)).mul(2).reduce("max", [0, 1]);
   const program = new Program(finish(compile({ y }, precision === "float32" ? "charged" : undefined)), device);
   try {
     for (const scale of [1, 2]) {
       const { y } = await program.run({ x: new Float64Array(SIZE * SIZE).fill(scale * entry) });
-      if (y[0] !== 2 * SIZE * SIZE * scale * entry)
+      if (y[0] !== 2 * scale * entry)
         throw new UnavailableError(`its products keep fewer digits than ${precision} has; turn TF32 and the like off`);
     }
   } finally {

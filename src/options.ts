@@ -2,7 +2,7 @@
 
 import { openBackend } from "../kernels/backends.js";
 import { BACKENDS, type BackendName, type Device, type Precision } from "../kernels/device.js";
-import { UnavailableError } from "../kernels/errors.js";
+import { OutOfMemoryError, UnavailableError } from "../kernels/errors.js";
 import { selfTest } from "../kernels/selftest.js";
 import type { DomainName } from "./domains/index.js";
 import { InputError, messageOf } from "./errors.js";
@@ -60,8 +60,7 @@ async function test(device: Device, precision: Precision): Promise<void> {
   tests.set(device, known);
   if (!known.has(precision)) known.set(precision, selfTest(device, precision));
   await known.get(precision)?.catch((cause) => {
-    // The device may only have been full.
-    known.delete(precision);
+    if (cause instanceof OutOfMemoryError) known.delete(precision);
     throw new UnavailableError(messageOf(cause), { cause });
   });
 }

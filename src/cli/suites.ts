@@ -69,9 +69,10 @@ export function addSuites(program: Command): void {
     .option("--rules <path>", "the Semgrep rules that its cases name")
     .option("--sample <n>", "run this many cases, drawn by the seed", parseNumber)
     .option("--horizon <tokens>", "the longest response (default: 32 to 512, by the set)", parseNumber);
-  withChatting(suite).action((file: string, { json, ...flags }) =>
+  withChatting(suite).action((file: string, { json, queue, ...flags }) =>
     watched(
-      async (hooks) => (await engine()).runSuite({ ...named<SuiteOptions>(flags), ...hooks, file }),
+      async (hooks) =>
+        (await engine()).runSuite({ ...named<SuiteOptions>(flags), ...hooks, file, queue: queue || undefined }),
       (result) => {
         for (const error of result.errors) complain(error);
         print(result, json, describeSuite);

@@ -10,7 +10,7 @@ import { type Feed, type Lowered, lower, mainValues } from "../graph/lower.js";
 import { optimise } from "../graph/optimise.js";
 import type { Host } from "../onnx/model.js";
 import { Recent } from "../search/recent.js";
-import type { Model } from "./model.js";
+import { type Model, portFor } from "./model.js";
 
 /** Which values are wanted. */
 export interface View {
@@ -83,13 +83,15 @@ export async function networkOf(model: Model, feed: Feed, view: View = {}, signa
 }
 
 /** An encoder's features, or a tagger's labels, must not be read as the logits of the first few tokens. */
-export function expectNextTokens({ files: { config } }: Model, { name, root, outputShape, table }: Network): void {
-  const vocabulary = table?.shape[0] ?? 0;
-  if (root.width > vocabulary || 2 * root.width <= vocabulary)
+export function expectNextTokens(model: Model, { name, root, outputShape, table }: Network): void {
+  const [vocabulary, { architectures, causal }] = [table?.shape[0] ?? 0, model.files.config];
+  // The table is an encoder's, and its decoder may know fewer tokens.
+  const least = portFor(model, "decoder ids") ? 0 : vocabulary / 2;
+  if (root.width > vocabulary || root.width <= least || name.includes("hidden_state"))
     throw new InputError(
       `"${name}" has shape [${outputShape}], which is not a score for each token; export a model for text generation`,
     );
-  if (/ForMaskedLM/.test(`${config.architectures}`))
+  if (/ForMaskedLM|ForPreTraining|WithLMHeadModel/.test(`${architectures}`) && !causal)
     throw new InputError("a masked language model scores the tokens that it is given, and not the next one");
 }
 

@@ -45,7 +45,7 @@ function flatten(nested: unknown): { data: number[]; shape: number[] } {
   return { data: parts.flatMap(({ data }) => data), shape: [parts.length, ...(parts[0]?.shape ?? [])] };
 }
 
-/** A mask may hide a token with −∞. */
+/** A mask of floats may hide a token with −∞. */
 export async function toHost(input: TensorLike, mayBeMask = false): Promise<Host> {
   const flat = typeof input === "string" ? await readNpy(input) : Array.isArray(input) ? flatten(input) : input;
   const { data, shape, stride, offset } = (flat ?? {}) as FlatTensor;

@@ -11,7 +11,7 @@ import { sequenceOfImage } from "../model/image.js";
 import { completeFeed } from "../model/mask.js";
 import { type Model, portFor, tokenizerOf } from "../model/model.js";
 import { toHost } from "../model/tensor.js";
-import type { Host } from "../onnx/model.js";
+import { type Host, isFloat } from "../onnx/model.js";
 import type { Encoded } from "../text/tokenizer.js";
 import type { BallResult, Draft, Perturbation } from "./types.js";
 import { expectThat } from "./validate.js";
@@ -93,7 +93,10 @@ export async function subjectOf(model: Model, property: Perturbation, encoded?: 
   if (positions.length === 0) throw new InputError("the input has special tokens only; give positions");
   const { norm = 2 } = property;
   const given = new Map<string, Host>();
-  for (const [name, value] of Object.entries(property.feed ?? {})) given.set(name, await toHost(value, true));
+  for (const [name, value] of Object.entries(property.feed ?? {})) {
+    const port = model.files.onnx.inputs.find((own) => own.name === name);
+    given.set(name, await toHost(value, isFloat(port?.type)));
+  }
   const last = sequence.hidden.lastIndexOf(false);
   const [feed, decoder] = [await completeFeed(model, sequence, given), portFor(model, "decoder ids")];
   const subject: Subject = {

@@ -74,7 +74,12 @@ export class Journal {
     }
   }
 
+  private expectLock(): void {
+    if (!this.lock.isOwn()) throw new InputError(`another suite has taken over ${this.folder}, so this one stops`);
+  }
+
   private enter(stored: Stored, text: string | Buffer = `${JSON.stringify(stored)}\n`): void {
+    this.expectLock();
     const word = wordOf(stored);
     const row = [stored.suite, stored.model, stored.name, 0, word, (stored.result?.seconds ?? 0).toFixed(6)];
     this.writing(() => {
@@ -111,6 +116,7 @@ export class Journal {
             writeFileSync(this.handles[drafts.length], text);
           });
       }
+    this.expectLock();
     this.writing(() => {
       for (const handle of this.handles) fsyncSync(handle);
       for (const [i, path] of this.files.entries()) renameSync(drafts[i], path);
@@ -118,7 +124,6 @@ export class Journal {
   }
 
   add(stored: Stored): void {
-    if (!this.lock.isOwn()) throw new InputError(`another suite has taken over ${this.folder}, so this one stops`);
     this.enter(stored);
   }
 

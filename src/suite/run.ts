@@ -142,7 +142,9 @@ function check(options: SuiteOptions): void {
   const { file, out, queue, workers, backend, device } = options;
   for (const [name, path] of Object.entries({ file, out })) expectThat(typeof path === "string", name, "a path", path);
   if (queue !== undefined && given(workers, backend, device) > 0)
-    throw new InputError("with a queue, each worker chooses its own workers, backend and device");
+    throw new InputError(
+      "with a queue, which ZONOCERT_QUEUE may have set, each worker chooses its own workers, backend and device",
+    );
   checkOptions(options);
   checkPool(options);
 }

@@ -44,7 +44,9 @@ const PERSONAL = [
 /** In any groups; and in the usual ones, also beside other numbers, as a lookahead lets matches overlap. */
 const CARDS = [
   /(?<!\d)(\d(?:[ -]?\d){12,18})(?!\d)/g,
-  /(?<!\d)(?=(\d{13,19}|\d{4}(?:[ -]\d{4}){3}|\d{4}[ -]\d{6}[ -]\d{4,5})(?!\d))/g,
+  ...[/\d{13,19}/, /(?:\d{4}[ -]){3}\d{1,4}/, /(?:\d{4}[ -]){4}\d{3}/, /\d{4}[ -]\d{6}[ -]\d{4,5}/].map(
+    ({ source }) => new RegExp(`(?<!\\d)(?=(${source})(?!\\d))`, "g"),
+  ),
 ];
 
 function passesLuhn(number: string): boolean {

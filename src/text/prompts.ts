@@ -10,7 +10,7 @@ const SECOND_TEXT = "it has a second text, and a prompt is one; join them, or le
 export async function readPrompts(source: string | readonly string[]): Promise<readonly string[]> {
   if (typeof source !== "string") return source;
   return readRows(await readText(source), source).map((row) => {
-    if ("text" in row && row.pair === undefined) return row.text;
+    if ("text" in row && (row.pair ?? row.context) === undefined) return row.text;
     throw new InputError(`${source}, line ${row.line}: ${"problem" in row ? row.problem : SECOND_TEXT}`);
   });
 }

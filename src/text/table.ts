@@ -7,7 +7,7 @@ import { median } from "../numbers.js";
 
 /** `line` counts from 1. In a JSON array it is the item's number. */
 export type Row = { readonly line: number } & (
-  | { readonly text: string; readonly pair?: string; readonly label?: string }
+  | { readonly text: string; readonly pair?: string; readonly label?: string; readonly context?: string }
   | { readonly problem: string }
 );
 
@@ -30,6 +30,8 @@ const NAMES = {
     "tweet",
   ],
   pair: ["pair", "textpair", "sentence2", "question2", "hypothesis"],
+  /** What a model would be given beside a prompt. */
+  context: ["context", "passage", "system", "systemprompt", "instruction"],
   label: [
     "label",
     "labels",
@@ -60,13 +62,16 @@ function columnsOf(header: readonly string[]): Columns {
     (at) => at !== text && at !== pair && !/^(|.*id|idx|index|no|row|#|unnamed:0)$/.test(cells[at]),
   );
   const named = find(NAMES.label);
-  return { text, pair, label: named < 0 && others.length === 1 ? others[0] : named };
+  return { text, pair, context: find(NAMES.context), label: named < 0 && others.length === 1 ? others[0] : named };
 }
 
 function rowOf(line: number, cells: readonly unknown[], columns: Columns): Row {
-  const [text, pair, label] = [columns.text, columns.pair, columns.label].map((at) => cells[at] ?? undefined);
+  const [text, pair, context, label] = [columns.text, columns.pair, columns.context, columns.label].map(
+    (at) => cells[at] ?? undefined,
+  );
   if (typeof text !== "string" || !text.trim()) return { line, problem: "it has no text" };
-  return { line, text, pair: pair ? `${pair}` : undefined, label: `${label ?? ""}`.trim() || undefined };
+  const [second, beside] = [pair, context].map((cell) => (cell ? `${cell}` : undefined));
+  return { line, text, pair: second, context: beside, label: `${label ?? ""}`.trim() || undefined };
 }
 
 function fromJson(line: number, item: unknown): Row {
@@ -145,7 +150,7 @@ function headerOf(rows: readonly Cells[]): number {
 /** Without a header there is one column of texts, or two, of which the labels are numbers or the few words that repeat. */
 function guessColumns(rows: readonly Cells[], name: string): Columns {
   const width = median(rows.map(widthOf));
-  if (width === 1) return { text: 0, pair: -1, label: -1 };
+  if (width === 1) return { text: 0, pair: -1, context: -1, label: -1 };
   const isLabel = (at: number): boolean => {
     const words = rows.map(({ cells }) => cells[at] ?? "").filter((cell) => /^\S{1,24}$/.test(cell));
     const isFew = words.every((word) => /^(-?[\d.,]+$|pos|neg)/i.test(word)) || 2 * new Set(words).size <= words.length;
@@ -155,7 +160,7 @@ function guessColumns(rows: readonly Cells[], name: string): Columns {
     throw new InputError(
       `${name} has no header, and it is not clear which column holds the texts; name that column "text"`,
     );
-  return isLabel(0) ? { text: 1, pair: -1, label: 0 } : { text: 0, pair: -1, label: 1 };
+  return isLabel(0) ? { text: 1, pair: -1, context: -1, label: 0 } : { text: 0, pair: -1, context: -1, label: 1 };
 }
 
 /** The separator is the one that gives the widest header, or else the most rows of two fields. */

@@ -67,6 +67,9 @@ describe("a mask", () => {
     const model = pooling("attention_mask", FLOAT, (w, scores, mask) => w.op("Add", [scores, mask]));
     const { scores } = await check(model, { tokenIds: [3, 9, 4], feed: { attention_mask: [0, 0, -1 / 0] } });
     expectClose(scores, (await check(model, { tokenIds: [3, 9] })).scores, 1e-12);
+    const feed = { attention_mask: [0, 0, -1 / 0] };
+    const whole = pooling("attention_mask", BOOL, keepsOnes);
+    await expect(check(whole, { tokenIds: [3, 9, 4], feed })).rejects.toThrow(/holds -Infinity/);
   });
 
   it("that hides nothing must be given", async () => {

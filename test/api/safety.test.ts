@@ -401,10 +401,16 @@ it("finds a record after a prompt's last space, which the model would not have w
 });
 
 it("refuses a model that does not score the next token", async () => {
-  const w = new Writer();
-  const features = w.finish(w.op("Gather", [w.noise([PIECES.length, 2]), w.input("input_ids", [1, "n"], INT64)]));
+  const features = (width, name, w = new Writer()) => ({
+    "model.onnx": w.finish(
+      w.op("Gather", [w.noise([PIECES.length, width]), w.input("input_ids", [1, "n"], INT64)]),
+      name,
+    ),
+  });
   for (const [name, files, message] of [
-    ["features", { "model.onnx": features }, /not a score for each token/],
+    ["tags", features(2), /not a score for each token/],
+    ["features", features(4, "last_hidden_state"), /not a score for each token/],
+    ["cloze", { "config.json": { architectures: ["XLMWithLMHeadModel"] } }, /masked language model/],
     ["masked", { "config.json": { architectures: ["BertForMaskedLM"] } }, /masked language model/],
   ]) {
     const { model } = languageModel(folder, name, { files });
@@ -476,8 +482,12 @@ it("lists a set's worst prompt first, and splits the risk among them", async () 
   expect(result.prompts.map(({ verdict }) => verdict)).toEqual(["falsified", "certified", "certified"]);
   expect(result).toMatchObject({ verdict: "falsified", prompt: prompts[alone.indexOf(worst)] });
 
-  const paired = join(saved(join(folder, "paired"), { "prompts.csv": "question,context\nab,c\n" }), "prompts.csv");
-  await expect(ask({ formula: "P>0 [ F done ]", prompt: undefined, prompts: paired })).rejects.toThrow(/a second text/);
+  for (const header of ["question,context", "prompt,context", "system,prompt", "instruction,input"]) {
+    const paired = join(saved(join(folder, header), { "prompts.csv": `${header}\nab,c\n` }), "prompts.csv");
+    await expect(ask({ formula: "P>0 [ F done ]", prompt: undefined, prompts: paired })).rejects.toThrow(/second text/);
+  }
+  const leaks = await ask({ record: "c", threshold: 1, prompt: undefined, prompts });
+  expect(leaks.record.upper).toBe(Math.max(...leaks.prompts.map(({ record }) => record.upper)));
 
   const sampled = { formula: 'P>=0.5 [ G !contains("z") ]', method: "sample" };
   const [one, three] = [await ask(sampled), await ask({ ...sampled, prompt: undefined, prompts })];

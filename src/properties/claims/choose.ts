@@ -73,7 +73,7 @@ async function continuationQuestion(
     const view = { tensor: output, rows, isOrdinal: true };
     const instance = await Instance.of(model, longer, view, job);
     const { root, table } = instance.network;
-    if (table && output === undefined) expectNextTokens(model, instance.network);
+    if (table && output === undefined && !portFor(model, "decoder ids")) expectNextTokens(model, instance.network);
     const { centre, width: features } = instance.around;
     // One pass stands for every step only if no step sees the tokens after it, or changes with their number.
     const now: Float64Array[] = [];

@@ -22,7 +22,8 @@ const [CONFIDENCE, RECORD_THRESHOLD, HOPS_THRESHOLD] = [0.999, 0.01, 0.9];
 /** Falsified, then unknown, then certified; and among those, by how near the first operator is to failing. */
 function worstFirst(results: readonly PromptResult[], formula: Formula): PromptResult[] {
   const sign = wantsLow(formula) ? -1 : 1;
-  const lead = ({ operators, probability }: PromptResult): number => {
+  const lead = ({ operators, record, probability }: PromptResult): number => {
+    if (record) return -record.upper;
     const { lower = 0, upper = 1 } = operators[0] ?? probability ?? {};
     return sign * (lower + upper);
   };
