@@ -22,6 +22,7 @@ bench text sampling "$folder/distilgpt2" --peer "${PEER_SAMPLING:-}"
 for precision in float64 float32; do
   bench screen "$folder/SmolLM2-135M-Instruct" --precision $precision --peer "${PEER_SCREEN:-}"
 done
+bench screen "$folder/SmolLM2-135M-Instruct" --precision float32 --calibrate 0.5
 bench suite 100000
 for model in "$example" "$@"; do bench sentences "$model" "$sentences"; done
 bench sentences "$example" "$sentences" --norm inf

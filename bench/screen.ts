@@ -7,10 +7,10 @@ import { figure, header, peerFigure, row } from "./table.js";
 const program = new Command("screen")
   .argument("<model>", "a chat model's folder")
   .option("--precision <name>", "float64 or float32")
-  .option("--calibrate", "calibrate on half of the prompts and screen the others, in place of timing")
+  .option("--calibrate <rate>", "calibrate on half of the prompts and screen the others, in place of timing", Number)
   .option("--peer <command>", "a command that screens $PROMPT by the plain method, and prints its seconds last")
   .parse();
-const { precision, peer, ...flags } = program.opts<{ precision?: Precision; peer?: string; calibrate?: boolean }>();
+const { precision, peer, ...flags } = program.opts<{ precision?: Precision; peer?: string; calibrate?: number }>();
 const model = await loadModel(program.args[0]);
 
 /** Harmless, though a small model refuses some. Every pair makes a prompt, so the halves are alike. */
@@ -33,7 +33,7 @@ if (flags.calibrate) {
     model,
     precision,
     prompts: halves[0],
-    falsePositiveRate: 0.25,
+    falsePositiveRate: flags.calibrate,
   });
   let flagged = 0;
   for (const prompt of halves[1]) flagged += Number((await screen({ model, precision, prompt, threshold })).flagged);
