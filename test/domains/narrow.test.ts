@@ -41,18 +41,22 @@ it("fails on a device that rounds more than is charged, which is refused", async
   await expect(selfTest(device, "float32")).rejects.toThrow(/fewer digits than float32/);
 });
 
-it.each([0, 1, 2])("refuses a device that drops the last bit of a float64 product's operand %i", async (operand) => {
-  const device = new CpuDevice(undefined, 1);
-  const runGemm = device.runGemm.bind(device);
-  device.runGemm = (gemm, operands) => {
-    const words = new BigUint64Array(operands[operand].buffer);
-    const round = () => words.set(words.map((word) => word & ~1n));
-    round();
-    runGemm(gemm, operands);
-    round();
-  };
-  await expect(selfTest(device, "float64")).rejects.toThrow(/fewer digits than float64/);
-});
+it.each([0, 1, 2])(
+  "refuses a device that drops one element's last bit in a float64 product's operand %i",
+  async (operand) => {
+    const device = new CpuDevice(undefined, 1);
+    const runGemm = device.runGemm.bind(device);
+    device.runGemm = (gemm, operands) => {
+      const words = new BigUint64Array(operands[operand].buffer);
+      const kept = words[300];
+      words[300] &= ~1n;
+      runGemm(gemm, operands);
+      // A product leaves its two factors as they were.
+      words[300] = operand === 2 ? words[300] & ~1n : kept;
+    };
+    await expect(selfTest(device, "float64")).rejects.toThrow(/fewer digits than float64/);
+  },
+);
 
 it.each(["auto", ...(tensorflow ? ["tensorflow"] : [])])(
   "certifies a little less than float64 does, on %s",
