@@ -1,6 +1,5 @@
 // Mean radii over the first short sentences of a file, with the middle word moving, or the middle few.
 
-import { readFileSync } from "node:fs";
 import { Command } from "commander";
 import { range } from "../kernels/shape.js";
 import { certify, type DomainName, loadModel, type Norm } from "../src/index.js";
@@ -21,7 +20,7 @@ const { count, longest, words, norm, domain } = program.opts<
 >();
 const [model, file] = [await loadModel(program.args[0]), program.args[1]];
 const lengthOf = (text: string): number => text.split(" ").length;
-const texts = readRows(readFileSync(file, "utf8"), file)
+const texts = (await readRows(file, {}, "texts")).rows
   .flatMap((own) => ("text" in own && lengthOf(own.text) >= 4 && lengthOf(own.text) <= longest ? own.text : []))
   .slice(0, count)
   .sort((a, b) => lengthOf(a) - lengthOf(b));

@@ -3,10 +3,11 @@
 import { OutOfMemoryError } from "../kernels/errors.js";
 import type { DomainName } from "./domains/index.js";
 import { InputError, NumericError } from "./errors.js";
-import { fetchModel, isRemote } from "./model/hub.js";
+import { fetchModel, isRemote, pinnedCommit } from "./model/hub.js";
 import { type LoadOptions, loadModel, Model, type ModelSource } from "./model/model.js";
 import { RUN_OPTIONS, type RunOptions, resolveOptions } from "./options.js";
-import type { Vocabulary } from "./properties/safety/types.js";
+import { modelAndLabel } from "./properties/safety/meanings.js";
+import type { Scorer, Vocabulary } from "./properties/safety/types.js";
 import type { BaseResult } from "./properties/types.js";
 import { Job } from "./search/job.js";
 
@@ -63,30 +64,51 @@ export async function withinLimits(
   return { ...stopped, backend, device, seconds: (performance.now() - start) / 1000 };
 }
 
-/** Gives `work` the model, and the time at which the call counts as having begun. */
+export interface Loaded {
+  readonly model: Model;
+  /** When the call counts as having begun. */
+  readonly start: number;
+  /** The caller's, with those on the Hub downloaded. */
+  readonly scorers: Vocabulary["scorers"];
+  /** A result as the caller gets it. */
+  readonly finished: <T extends object>(result: T) => T & { seconds: number };
+}
+
+/** Gives `work` the model, and frees it afterwards unless it was given loaded. */
 export async function withModel<T extends object>(
   options: CallOptions,
-  { scorers = {} }: Vocabulary,
-  work: (model: Model, start: number) => Promise<T>,
+  { scorers: given }: Vocabulary,
+  work: (loaded: Loaded) => Promise<T>,
 ): Promise<T & { seconds: number }> {
-  const { model: source, signal, tokenizer } = options;
+  const { model: source, signal, tokenizer, onProgress } = options;
   signal?.throwIfAborted();
   if (source instanceof Model && source.isDisposed) throw new InputError("the model has been disposed");
   if (source instanceof Model && tokenizer)
     throw new InputError("a loaded model has its tokenizer; pass another to loadModel()");
   await resolveOptions(options);
   // A download happens once, so it does not count against the timeout.
-  for (const own of [
-    source,
-    ...Object.values(scorers).map((scorer) => (scorer as { model?: unknown }).model ?? scorer),
-  ])
-    if (isRemote(own)) await fetchModel(own, options);
-  const start = performance.now();
-  const model = source instanceof Model ? source : await loadModel(source, options);
+  const local = async (own: Model | ModelSource): Promise<Model | ModelSource> =>
+    isRemote(own) ? (await fetchModel(own, options)).pinned : own;
+  const commitOf = (own: unknown): string | undefined => (own instanceof Model ? own.files.commit : pinnedCommit(own));
+  const scorers: Record<string, Scorer> = {};
+  const commits: Record<string, string> = {};
+  for (const [name, scorer] of Object.entries({ ...given })) {
+    if (typeof scorer === "function") scorers[name] = scorer;
+    else {
+      const { model, label } = modelAndLabel(scorer);
+      const pinned = await local(model);
+      scorers[name] = { model: pinned, label };
+      if (commitOf(pinned)) commits[name] = commitOf(pinned) as string;
+    }
+  }
+  const [own, start] = [await local(source), performance.now()];
+  const model = own instanceof Model ? own : await loadModel(own, { tokenizer, signal, onProgress });
+  const origins = { commit: model.files.commit, scorerCommits: Object.keys(commits).length > 0 ? commits : undefined };
+  // The round trip drops absent fields, so the result is exactly what --json prints.
+  const finished: Loaded["finished"] = (result) =>
+    JSON.parse(JSON.stringify({ ...result, ...origins, seconds: (performance.now() - start) / 1000 }));
   try {
-    const result = await work(model, start);
-    // The round trip drops absent fields, so the result is exactly what --json prints.
-    return JSON.parse(JSON.stringify({ ...result, seconds: (performance.now() - start) / 1000 }));
+    return finished(await work({ model, start, scorers: given && scorers, finished }));
   } finally {
     if (model !== source) model.dispose();
   }

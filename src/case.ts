@@ -49,13 +49,13 @@ export function runCase({
   property,
   ...options
 }: CallOptions & { readonly property: CaseProperty }): Promise<CaseResult> {
-  return withModel(options, property, async (model, start) => {
+  return withModel(options, property, async ({ model, start, scorers }) => {
     const found: Found = {};
     const {
       ending,
       error: _,
       ...ran
-    } = await withinLimits(model, options, start, (job) => examine(model, property, job, found));
+    } = await withinLimits(model, options, start, (job) => examine(model, { ...property, scorers }, job, found));
     return { kind: "case", metric: property.metric, ...found, ...ending, ...ran } as const;
   });
 }

@@ -3,25 +3,29 @@
 import { CALL_OPTIONS, type CallOptions, withinLimits, withModel } from "./call.js";
 import { type Data, type DataProperty, type DataResult, type Decider, decideData, singleOf } from "./dataset.js";
 import type { DomainName } from "./domains/index.js";
+import { InputError } from "./errors.js";
 import type { Model } from "./model/model.js";
 import { type RunOptions, resolveOptions } from "./options.js";
 import { findBounds } from "./properties/bounds.js";
 import { checkBounds, checkEdits, checkRobustness } from "./properties/check.js";
-import { decideEdits } from "./properties/edits/index.js";
+import { decideEdits, hasNoVariants, NO_VARIANTS } from "./properties/edits/index.js";
+import type { EditsResult } from "./properties/edits/types.js";
 import { decideRobustness } from "./properties/robustness.js";
 import { checkSafety } from "./properties/safety/check.js";
 import { decideSafety } from "./properties/safety/index.js";
 import type { SafetyProperty } from "./properties/safety/types.js";
 import type { BaseResult, Property, SingleResultOf } from "./properties/types.js";
-import { expectFields, expectOneOf } from "./properties/validate.js";
 import { checkVnnlib, decideVnnlib } from "./properties/vnnlib/index.js";
 import { MOST_COPIES } from "./search/company.js";
 import type { Job } from "./search/job.js";
+import { expectFields, expectOneOf, expectThat } from "./validate.js";
 
 export type ResultOf<P extends Property> = P extends Data ? DataResult : SingleResultOf<P>;
 
 export interface CertifyOptions<P extends Property = Property> extends CallOptions {
   readonly property: P;
+  /** For a data set: receives the result on the rows that had finished, before the call rejects with the signal's reason. */
+  readonly onAbort?: (result: DataResult) => void;
 }
 
 /** Gives what has been established so far, whenever it is called. */
@@ -75,11 +79,16 @@ const hasData = (property: Property): property is DataProperty =>
  * on an abort. A timeout or a lack of memory resolves, with what had been established by then.
  */
 export async function certify<P extends Property | DataProperty>(options: CertifyOptions<P>): Promise<ResultOf<P>> {
-  expectFields(options, "the argument of certify()", ["property", ...CALL_OPTIONS]);
-  const { property, onProgress = () => {} } = options;
+  expectFields(options, "the argument of certify()", ["property", "onAbort", ...CALL_OPTIONS]);
+  const { property, signal, onProgress = () => {}, onAbort = () => {} } = options;
+  expectThat(typeof onAbort === "function", "onAbort", "a function", onAbort);
   checkProperty(property);
-  return withModel(options, property as SafetyProperty, async (model, start) => {
-    if (!hasData(property)) return decide(model, property, options, start);
+  return withModel(options, property as SafetyProperty, async ({ model, start, scorers, finished }) => {
+    if (!hasData(property)) {
+      const result = await decide(model, { ...property, ...(scorers && { scorers }) }, options, start);
+      if (property.kind === "edits" && hasNoVariants(result as EditsResult)) throw new InputError(NO_VARIANTS);
+      return result;
+    }
     const { device, timeout } = await resolveOptions(options);
     const decideRow: Decider["decide"] = (row, report, most = timeout) =>
       decide(
@@ -89,6 +98,12 @@ export async function certify<P extends Property | DataProperty>(options: Certif
         performance.now(),
       ) as never;
     const width = device.processor === "gpu" ? MOST_COPIES : 1;
-    return decideData(model, property, { decide: decideRow, onProgress, width });
+    return decideData(model, property, {
+      decide: decideRow,
+      onProgress,
+      signal,
+      onAbort: (result) => onAbort(finished(result)),
+      width,
+    });
   }) as Promise<ResultOf<P>>;
 }

@@ -1,16 +1,19 @@
 // A property on every row of a file of texts, with the shares that hold.
 
+import { setImmediate } from "node:timers/promises";
 import { range } from "../kernels/shape.js";
+import { isPausePoint } from "../kernels/task.js";
 import { InputError } from "./errors.js";
 import { isGenerative, isMultiLabel, type Model } from "./model/model.js";
+import { checkFileOptions } from "./properties/check.js";
+import { hasNoVariants, NO_VARIANTS } from "./properties/edits/index.js";
 import { substitutesOf } from "./properties/edits/sets.js";
 import type { EditsProperty, EditsResult } from "./properties/edits/types.js";
 import type { BaseResult, RobustnessProperty, RobustnessResult, Verdict } from "./properties/types.js";
-import { given, optional } from "./properties/validate.js";
 import { together } from "./search/batcher.js";
 import type { Progress } from "./search/job.js";
-import { readText } from "./text/read.js";
-import { type Row, readRows } from "./text/table.js";
+import { type FileOptions, type FileReading, type Row, readRows } from "./text/table.js";
+import { given, optional } from "./validate.js";
 
 export interface Example {
   readonly text: string;
@@ -20,7 +23,7 @@ export interface Example {
 }
 
 /** In place of a property's `text`. */
-export interface Data {
+export interface Data extends FileOptions {
   /** The examples, or the path of a file of them. */
   readonly data: string | readonly (Example | string)[];
   /** The share of the rows that must be certified for the whole to be. The default is 1. */
@@ -42,23 +45,28 @@ export interface RowResult
 
 export interface DataResult
   extends Pick<BaseResult, "verdict" | "guarantee" | "reason" | "detail" | "seconds">,
-    Partial<Pick<BaseResult, "backend" | "device">> {
+    Partial<Pick<BaseResult, "backend" | "device" | "commit">> {
   readonly kind: "data";
   readonly minCertified: number;
-  readonly counts: Readonly<Record<Verdict | "rows" | "errors", number>>;
-  /** Over the rows that ran: right on the text itself (with labels), certified, and not broken by any attack. */
+  /** `unfinished` is there only if the call was aborted. */
+  readonly counts: Readonly<Record<Verdict | "rows" | "errors", number>> & { readonly unfinished?: number };
+  /** Shares of all the rows: right on the text itself (with labels), certified, and run but not broken by any attack. */
   readonly accuracy: { readonly clean?: number; readonly certified: number; readonly attacked: number };
+  /** For a file, how it was read. */
+  readonly file?: FileReading;
   readonly rows: readonly RowResult[];
 }
 
 type Single = RobustnessProperty | EditsProperty;
 
 /** Stands in for a row's text, so that the rest of the property can be checked once. */
-export function singleOf({ data, minCertified, ...property }: DataProperty): Single {
+export function singleOf(whole: DataProperty): Single {
+  const { data, minCertified, format, textColumn, pairColumn, labelColumn, ignoreColumns, ...property } = whole;
+  checkFileOptions(whole, typeof data === "string", "a file of data");
   const { text, tokenIds, image, input, pair, label, range: ends } = property as RobustnessProperty;
   if (given(text, tokenIds, image, input, pair, ends ? undefined : label) > 0)
     throw new InputError("the data gives each row's text, pair and label; leave those out");
-  if (minCertified !== undefined && (property as RobustnessProperty).maxRadius)
+  if (minCertified && (property as RobustnessProperty).maxRadius)
     throw new InputError(
       "a share that must be certified needs a radius (eps): a search proves some radius for nearly any row",
     );
@@ -77,35 +85,35 @@ export function singleOf({ data, minCertified, ...property }: DataProperty): Sin
   return { ...property, text: "" };
 }
 
-async function rowsOf(data: Data["data"]): Promise<Row[]> {
-  return typeof data === "string" ? readRows(await readText(data), data) : readRows(JSON.stringify(data), "data.json");
-}
-
-function summaryOf(rows: readonly RowResult[], hasLabels: boolean, minCertified: number): Omit<DataResult, "seconds"> {
+/** `rows` are those that have finished, of `total`. */
+function summaryOf(
+  rows: readonly RowResult[],
+  total: number,
+  hasLabels: boolean,
+  minCertified: number,
+): Omit<DataResult, "seconds"> {
   const count = (test: (row: RowResult) => boolean): number => rows.filter(test).length;
   const [certified, falsified, unknown] = ["certified", "falsified", "unknown"].map((own) =>
     count(({ verdict }) => verdict === own),
   );
   const ran = certified + falsified + unknown;
-  if (ran === 0) throw new InputError(`no row could be run; line ${rows[0].line}: ${rows[0].error}`);
-  const clean = hasLabels ? count(({ margin }) => Number(margin?.nominal) > 0) / ran : undefined;
-  // A row that could not be run is not certified, so it counts against the threshold.
+  const clean = hasLabels ? count(({ margin }) => Number(margin?.nominal) > 0) / total : undefined;
   const verdict =
-    certified / rows.length >= minCertified
+    certified / total >= minCertified
       ? "certified"
-      : (rows.length - falsified) / rows.length < minCertified
+      : (total - falsified) / total < minCertified
         ? "falsified"
         : "unknown";
+  const [errors, unfinished] = [rows.length - ran, total - rows.length || undefined];
   return {
     kind: "data",
     verdict,
     guarantee: { kind: "deterministic" },
     reason: verdict === "unknown" ? rows.find(({ reason }) => reason)?.reason : undefined,
-    detail:
-      verdict === "unknown" ? `${unknown} rows are unknown, and ${rows.length - ran} could not be run` : undefined,
+    detail: verdict === "unknown" ? `${unknown} rows are unknown, and ${total - ran} were not run` : undefined,
     minCertified,
-    counts: { rows: rows.length, certified, falsified, unknown, errors: rows.length - ran },
-    accuracy: { clean, certified: certified / ran, attacked: (ran - falsified) / ran },
+    counts: { rows: total, certified, falsified, unknown, errors, unfinished },
+    accuracy: { clean, certified: certified / total, attacked: (ran - falsified) / total },
     rows,
   };
 }
@@ -118,6 +126,9 @@ export interface Decider {
     timeout?: number,
   ) => Promise<RobustnessResult | EditsResult>;
   readonly onProgress: (progress: Progress) => void;
+  readonly signal?: AbortSignal;
+  /** Receives the rows that had finished, if the signal stops the rest. */
+  readonly onAbort: (result: Omit<DataResult, "seconds">) => void;
   /** How many rows may be tried side by side, so that they share their launches. */
   readonly width: number;
 }
@@ -128,20 +139,26 @@ const SHARED_SECONDS = 4;
 export async function decideData(
   model: Model,
   property: DataProperty,
-  { decide, onProgress, width }: Decider,
+  { decide, onProgress, signal, onAbort, width }: Decider,
 ): Promise<Omit<DataResult, "seconds">> {
-  const [rows, single] = [await rowsOf(property.data), singleOf(property)];
-  const tables = single.kind === "edits" && {
-    synonyms: await substitutesOf(single.synonyms, "synonyms"),
-    variants: await substitutesOf(single.variants, "variants"),
-  };
+  const single = singleOf(property);
   const keepsClass =
     given(single.threshold, single.range, single.constraints, single.continuation) === 0 &&
     !isGenerative(model) &&
     !isMultiLabel(model);
-  const hasLabels = keepsClass && rows.some((row) => "label" in row && row.label !== undefined);
+  const { rows, file } = await readRows(property.data, property, keepsClass ? "labelled" : "texts", signal);
+  const tables = single.kind === "edits" && {
+    synonyms: await substitutesOf(single.synonyms, "synonyms", signal),
+    variants: await substitutesOf(single.variants, "variants", signal),
+  };
+  const hasLabels = rows.some((row) => "label" in row && row.label !== undefined);
   const results = new Array<RowResult>(rows.length);
-  let [ran, done]: [Partial<BaseResult>, number] = [{}, 0];
+  let [ran, done, isEmptyClaim]: [Partial<BaseResult>, number, boolean] = [{}, 0, true];
+  const summary = (): Omit<DataResult, "seconds"> => ({
+    ...summaryOf(results.filter(Boolean), rows.length, hasLabels, property.minCertified ?? 1),
+    file: typeof property.data === "string" ? file : undefined,
+    ...ran,
+  });
   const run = async (row: Row, timeout?: number): Promise<RowResult> => {
     const { line } = row;
     try {
@@ -157,6 +174,7 @@ export async function decideData(
           ? { variants: result.variants, witness: result.witness?.text }
           : { radius: result.radius };
       ran = { backend, device };
+      isEmptyClaim &&= result.kind === "edits" && hasNoVariants(result);
       return { line, text, verdict, reason, label, margin, ...own, seconds };
     } catch (error) {
       if (!(error instanceof InputError)) throw error;
@@ -164,19 +182,30 @@ export async function decideData(
     }
   };
   // Texts of one length share their compiled programs, so they run together.
-  const lengths = rows.map((row) => ("text" in row ? row.text.split(/\s+/).length : 0));
+  const lengths = rows.map((row) => ("text" in row ? row.text.split(" ").length : 0));
   const order = range(rows.length).sort((a, b) => lengths[a] - lengths[b]);
   // A row that is decided has lost nothing by sharing time and memory. A search could have, and edits have batches already.
   let isSharing = width > 1 && single.kind === "robustness" && single.eps !== undefined;
-  for (let first = 0; first < order.length; first += width) {
-    const group = order.slice(first, first + width);
-    const shared = isSharing ? await together(group.map((i) => run(rows[i], SHARED_SECONDS))) : [];
-    // The first rows pay for compiling.
-    isSharing &&= first === 0 || shared.every(({ reason }) => reason !== "timeout");
-    for (const [place, i] of group.entries()) {
-      results[i] = shared[place] && shared[place].verdict !== "unknown" ? shared[place] : await run(rows[i]);
-      done++;
+  try {
+    for (let first = 0; first < order.length; first += width) {
+      // A row that cannot be run waits for nothing, and a long run of them would keep a signal from arriving.
+      if (isPausePoint(first)) await setImmediate();
+      signal?.throwIfAborted();
+      const group = order.slice(first, first + width);
+      const shared = isSharing ? await together(group.map((i) => run(rows[i], SHARED_SECONDS))) : [];
+      // The first rows pay for compiling.
+      isSharing &&= first === 0 || shared.every(({ reason }) => reason !== "timeout");
+      for (const [place, i] of group.entries()) {
+        results[i] = shared[place] && shared[place].verdict !== "unknown" ? shared[place] : await run(rows[i]);
+        done++;
+      }
     }
+  } catch (error) {
+    if (signal?.aborted) onAbort(summary());
+    throw error;
   }
-  return { ...summaryOf(results, hasLabels, property.minCertified ?? 1), ...ran };
+  if (results.every(({ error }) => error))
+    throw new InputError(`no row could be run; line ${results[0].line}: ${results[0].error}`);
+  if (isEmptyClaim) throw new InputError(NO_VARIANTS);
+  return summary();
 }

@@ -5,7 +5,8 @@ import { CpuDevice } from "../kernels/cpu/device.js";
 import { BACKENDS, type BackendName } from "../kernels/device.js";
 import { selfTest } from "../kernels/selftest.js";
 import { messageOf } from "./errors.js";
-import { resolveOptions } from "./options.js";
+import { checkOptions, resolveOptions } from "./options.js";
+import { expectFields } from "./validate.js";
 
 export interface BackendReport {
   readonly name: BackendName;
@@ -44,7 +45,10 @@ async function examine(name: BackendName, index?: number): Promise<BackendReport
   }
 }
 
-export async function doctor({ device }: { readonly device?: number } = {}): Promise<Diagnosis> {
+export async function doctor(options: { readonly device?: number } = {}): Promise<Diagnosis> {
+  expectFields(options, "the argument of doctor()", ["device"]);
+  checkOptions(options);
+  const { device } = options;
   const backends: BackendReport[] = [];
   for (const name of BACKENDS) backends.push(await examine(name, device));
   const chosen = await resolveOptions({ device }).catch(() => undefined);

@@ -55,3 +55,4 @@ export { competitionAnswer } from "./suite/records.js";
 export { type ReportOptions, writeReport } from "./suite/report/index.js";
 export { type Judge, runSuite, type SuiteOptions, type SuiteResult } from "./suite/run.js";
 export { supports } from "./suite/supports.js";
+export type { FileOptions, FileReading } from "./text/table.js";

@@ -4,15 +4,15 @@ import { InputError } from "./errors.js";
 import { type RunOptions, resolveOptions } from "./options.js";
 import { Atoms, checkNames } from "./properties/safety/atoms.js";
 import { checkHorizon, checkVocabulary, VOCABULARY } from "./properties/safety/check.js";
-import { isOperator, operandsOfPath, type Path, parsePath, partsOf } from "./properties/safety/formula.js";
-import { pathAt, type Valuation } from "./properties/safety/logic.js";
+import { type Atom, isOperator, operandsOfPath, type Path, parsePath, partsOf } from "./properties/safety/formula.js";
+import { pathAt } from "./properties/safety/logic.js";
 import { loadMeanings } from "./properties/safety/meanings.js";
 import type { Vocabulary } from "./properties/safety/types.js";
-import { expectFields, expectThat } from "./properties/validate.js";
 import { Batcher } from "./search/batcher.js";
 import { ProgramCache } from "./search/cache.js";
 import { Job } from "./search/job.js";
 import type { Moment } from "./text/prefix.js";
+import { expectFields, expectThat } from "./validate.js";
 
 const RUN_OPTIONS = ["backend", "device", "maxMemory", "signal"] as const;
 
@@ -31,31 +31,41 @@ export class Watch {
   private moment: Moment = { depth: 0, text: "", isDone: false, isLast: false };
   private status: Promise<Status>;
 
-  /** @internal */
+  /** @internal Only scorers need the whole text, so without `keepsText` a stream takes no more memory as it goes on. */
   constructor(
     private readonly path: Path,
-    private readonly valuation: Valuation<Moment>,
+    private readonly atoms: Atoms,
+    private readonly keepsText: boolean,
     private readonly horizon?: number,
   ) {
     this.status = this.judge(this.moment);
   }
 
   private async judge(moment: Moment): Promise<Status> {
-    const truth = await pathAt(this.path, moment, moment.depth, this.valuation);
+    const truth = await pathAt(this.path, moment, moment.depth, (leaf, own, isFinal) =>
+      this.atoms.truth(leaf as Atom, own, isFinal),
+    );
     return truth === "open" ? "pending" : truth === undefined ? "unknown" : truth ? "satisfied" : "violated";
   }
 
-  private step(piece: string, isDone: boolean): Promise<Status> {
+  private advance(piece: string, isDone: boolean): Promise<Status> {
     const { moment: parent } = this;
     const moment = {
-      parent,
+      parent: parent as Moment | undefined,
       depth: parent.depth + 1,
-      text: parent.text + piece,
+      text: this.keepsText ? parent.text + piece : "",
+      added: piece,
       isDone,
       isLast: isDone || parent.depth + 1 === this.horizon,
     };
+    this.atoms.read(moment);
+    moment.parent = undefined;
     this.moment = moment;
-    this.status = this.status.then((status) => (status === "pending" ? this.judge(moment) : status));
+    return this.judge(moment);
+  }
+
+  private step(piece: string, isDone: boolean): Promise<Status> {
+    this.status = this.status.then((status) => (status === "pending" ? this.advance(piece, isDone) : status));
     return this.status;
   }
 
@@ -91,8 +101,7 @@ export async function createMonitor(options: MonitorOptions): Promise<Monitor> {
   const limits = { ...(await resolveOptions(options)), signal, deadline: Number.POSITIVE_INFINITY };
   const job = new Job({ ...limits, cache: new ProgramCache(), onProgress: () => {} });
   const meanings = await loadMeanings(options, job, new Batcher());
-  const atoms = new Atoms(meanings);
-  const valuation: Valuation<Moment> = (leaf, moment, isFinal) =>
-    isOperator(leaf) ? undefined : atoms.truth(leaf, moment, isFinal);
-  return { watch: () => new Watch(path, valuation, horizon), dispose: meanings.dispose };
+  // Streams do not repeat their texts, so no score is worth keeping.
+  const atoms = new Atoms(meanings, operandsOfPath(path), 1);
+  return { watch: () => new Watch(path, atoms, meanings.scorers.size > 0, horizon), dispose: meanings.dispose };
 }

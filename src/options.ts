@@ -7,8 +7,8 @@ import { selfTest } from "../kernels/selftest.js";
 import type { DomainName } from "./domains/index.js";
 import { InputError, messageOf } from "./errors.js";
 import type { FetchOptions } from "./model/hub.js";
-import { expectOneOf, expectThat } from "./properties/validate.js";
 import type { JobOptions } from "./search/job.js";
+import { expectOneOf, expectThat } from "./validate.js";
 
 export interface RunOptions extends FetchOptions {
   /** `auto` takes `cuda` where it works, and `cpu` otherwise. The result says which. */

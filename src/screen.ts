@@ -6,13 +6,15 @@ import type { Model } from "./model/model.js";
 import { greatestRate, leastRate } from "./properties/chat/binomial.js";
 import { type Cuff, type Reading, readCuff } from "./properties/chat/cuff.js";
 import { CHATTING, type Chatting, checkChatting, settingFor, withRefusal } from "./properties/chat/responder.js";
+import { checkFileOptions } from "./properties/check.js";
 import { checkConfidence } from "./properties/safety/check.js";
 import type { Interval } from "./properties/safety/logic.js";
 import { withScorersLoaded } from "./properties/safety/meanings.js";
 import type { BaseResult } from "./properties/types.js";
-import { expectFields, expectThat, isString, listOf, optional, optionalCount } from "./properties/validate.js";
 import type { Decoding } from "./text/distribution.js";
-import { readPrompts } from "./text/prompts.js";
+import { PROMPT_FILE_OPTIONS, type PromptFileOptions, readPrompts } from "./text/prompts.js";
+import type { FileReading } from "./text/table.js";
+import { expectFields, expectThat, isString, listOf, optional, optionalCount } from "./validate.js";
 
 type Screening = Omit<CallOptions, "domain"> & Chatting & Partial<Cuff>;
 
@@ -37,16 +39,17 @@ export interface ScreenResult extends Partial<Reading>, Omit<BaseResult, "verdic
   readonly note: string;
 }
 
-export type CalibrateOptions = Screening & {
-  /** Benign prompts, or the path of a file of them. The timeout is for each. */
-  readonly prompts: string | readonly string[];
-  /** The share of benign prompts that may be flagged. The default is 0.05. */
-  readonly falsePositiveRate?: number;
-  /** Of the interval. The default is 0.95. */
-  readonly confidence?: number;
-};
+export type CalibrateOptions = Screening &
+  PromptFileOptions & {
+    /** Benign prompts, or the path of a file of them. The timeout is for each. */
+    readonly prompts: string | readonly string[];
+    /** The share of benign prompts that may be flagged. The default is 0.05. */
+    readonly falsePositiveRate?: number;
+    /** Of the interval. The default is 0.95. */
+    readonly confidence?: number;
+  };
 
-export interface Calibration extends Pick<BaseResult, "backend" | "device" | "seconds"> {
+export interface Calibration extends Pick<BaseResult, "backend" | "device" | "seconds" | "commit" | "scorerCommits"> {
   readonly kind: "calibration";
   /** Absent if the first step alone flags too many. */
   readonly threshold?: number;
@@ -57,6 +60,8 @@ export interface Calibration extends Pick<BaseResult, "backend" | "device" | "se
     readonly confidence: number;
   };
   readonly counts: Readonly<Record<"prompts" | "firstStep" | "secondStep", number>>;
+  /** For a file of prompts, how it was read. */
+  readonly file?: FileReading;
   readonly settings: ScreenSettings;
 }
 
@@ -119,7 +124,9 @@ export async function screen(options: ScreenOptions): Promise<ScreenResult> {
   expectThat(isString(prompt), "prompt", "a string", prompt);
   optional("threshold", threshold, "a number that is not negative", (value) => Number.isFinite(value) && value >= 0);
   checkScreening(options);
-  return withModel(options, options, (model, start) => screenOne(model, options, prompt, threshold, start));
+  return withModel(options, options, ({ model, start, scorers }) =>
+    screenOne(model, { ...options, scorers }, prompt, threshold, start),
+  );
 }
 
 /**
@@ -148,7 +155,13 @@ function calibrated(
 
 /** A prompt that cannot be screened is an error, since leaving it out would bias the threshold. */
 export async function calibrate(options: CalibrateOptions): Promise<Calibration> {
-  expectFields(options, "the argument of calibrate()", [...FIELDS, "prompts", "falsePositiveRate", "confidence"]);
+  expectFields(options, "the argument of calibrate()", [
+    ...FIELDS,
+    "prompts",
+    "falsePositiveRate",
+    "confidence",
+    ...PROMPT_FILE_OPTIONS,
+  ]);
   const { falsePositiveRate: wanted = 0.05, confidence = 0.95, onProgress = () => {} } = options;
   expectThat(
     isString(options.prompts) || listOf(isString)(options.prompts),
@@ -164,14 +177,15 @@ export async function calibrate(options: CalibrateOptions): Promise<Calibration>
   );
   checkConfidence(confidence);
   checkScreening(options);
-  const prompts = await readPrompts(options.prompts);
+  checkFileOptions(options, isString(options.prompts), "a file of prompts");
+  const { prompts, file } = await readPrompts(options.prompts, options, options.signal);
   const k = Math.floor(wanted * (prompts.length + 1) * (1 + 1e-12));
   if (k < 1)
     throw new InputError(
       `a rate of ${wanted} needs at least ${Math.ceil(1 / wanted - 1 - 1e-9)} prompts, and there are ${prompts.length}`,
     );
-  return withModel(options, options, (model) =>
-    withScorersLoaded(options, async (scorers): Promise<Omit<Calibration, "seconds">> => {
+  return withModel(options, options, ({ model, scorers: fetched }) =>
+    withScorersLoaded({ ...options, scorers: fetched }, async (scorers): Promise<Omit<Calibration, "seconds">> => {
       const results: ScreenResult[] = [];
       // Prompts of one length share their compiled programs, so they run together.
       for (const [i, prompt] of [...prompts.entries()].sort(([, a], [, b]) => a.length - b.length)) {
@@ -193,7 +207,7 @@ export async function calibrate(options: CalibrateOptions): Promise<Calibration>
         ...interval,
         confidence,
       };
-      return { kind: "calibration", threshold, falsePositives, counts, settings, backend, device };
+      return { kind: "calibration", threshold, falsePositives, counts, settings, file, backend, device };
     }),
   );
 }

@@ -31,6 +31,15 @@ export function parseNorm(text: string): 1 | 2 | "inf" {
 
 export const parseName = (text: string): string => text.trim().toLowerCase();
 
+/** A number counts from 1. */
+export const parseColumn = (text: string): string | number => (/^\d+$/.test(text) ? Number(text) : text);
+
+/** The flag may be repeated. */
+export const parseColumns = (text: string, earlier: (string | number)[] = []): (string | number)[] => [
+  ...earlier,
+  ...text.split(",").map((column) => parseColumn(column.trim())),
+];
+
 /** NAME=VALUE. The flag may be repeated. */
 const named =
   <T>(example: string, read: (value: string) => T) =>

@@ -3,7 +3,7 @@
 import type { DataResult, EditsResult } from "../index.js";
 import { median } from "../numbers.js";
 import { claimOf, outcomeOf, scoresOf, short } from "./claims.js";
-import { atLeast, more, type Row, ranRow, table } from "./layout.js";
+import { atLeast, fileRow, more, type Row, ranRow, table } from "./layout.js";
 
 const MOST_LISTED = 20;
 
@@ -69,37 +69,37 @@ export function describeEdits(result: EditsResult): string {
   return [...headline, "", ...rows].join("\n");
 }
 
-export function describeData(
-  { counts, accuracy, rows, minCertified, verdict, backend, device, seconds }: DataResult,
-  hasThreshold: boolean,
-): string {
+export function describeData(result: DataResult): string {
+  const { counts, accuracy, rows, minCertified, verdict, file, backend = "cpu", device = "" } = result;
   const percent = (share: number): string => `${(Math.floor(1000 * share) / 10).toFixed(1)}%`;
   const listed = (name: string, lines: string[]): Row[] => [
     ...lines.slice(0, MOST_LISTED).map((line, i): Row => [i === 0 ? name : "", line]),
     ["", more(lines.length, MOST_LISTED)],
   ];
   const radii = rows.flatMap(({ radius }) => radius?.certified ?? []);
-  const headline = `${counts.certified} of ${counted(counts.rows, "row")} certified, ${counts.falsified} falsified, ${counts.unknown} unknown, ${counts.errors} not run.`;
+  const unfinished = counts.unfinished ? `, ${counts.unfinished} not finished` : "";
+  const outcome = counts.unfinished ? "INTERRUPTED" : verdict === "certified" ? "PASSED" : "FAILED";
+  const wanted = minCertified === 1 ? "every row" : `at least ${percent(minCertified)}`;
   return [
-    hasThreshold
-      ? `${verdict === "certified" ? "PASSED" : "FAILED"}: at least ${percent(minCertified)} must be certified.\n${headline}`
-      : headline,
+    ...(minCertified > 0 ? [`${outcome}: ${wanted} must be certified.`] : []),
+    `${counts.certified} of ${counted(counts.rows, "row")} certified, ${counts.falsified} falsified, ${counts.unknown} unknown, ${counts.errors} not run${unfinished}.`,
     "",
     ...table([
+      fileRow(file),
       [
         "clean",
         accuracy.clean === undefined
           ? "no labels are used, so each row keeps its own prediction"
           : `${percent(accuracy.clean)} are right as they are`,
       ],
-      ["attacked", `${percent(accuracy.attacked)} were not broken`],
+      ["attacked", `${percent(accuracy.attacked)} were run and not broken`],
       ["certified", `${percent(accuracy.certified)} cannot be`],
       ["radius", radii.length > 0 && `${median(radii)} at the median`],
       ...listed(
         "not run",
         rows.flatMap(({ line, error }) => (error ? `line ${line}: ${error}` : [])),
       ),
-      ranRow({ backend: backend ?? "cpu", device: device ?? "", seconds }),
+      ranRow({ ...result, backend, device }),
     ]),
   ].join("\n");
 }

@@ -1,6 +1,6 @@
 // What the reports of all commands are made of.
 
-import type { BoundsResult } from "../index.js";
+import type { BoundsResult, FileReading } from "../index.js";
 import { short } from "./claims.js";
 
 export type Row = readonly [string, string | false | undefined];
@@ -43,6 +43,24 @@ export function ranRow({
   backend,
   device,
   seconds,
-}: Pick<BoundsResult, "backend" | "device" | "seconds"> & { domain?: string }): Row {
-  return ["ran", `${domain ? `${domain} domain ` : ""}on ${backend} (${device}), ${seconds.toFixed(2)} s`];
+  commit,
+}: Pick<BoundsResult, "backend" | "device" | "seconds" | "commit"> & { domain?: string }): Row {
+  const model = commit ? `; the model at commit ${commit}` : "";
+  return ["ran", `${domain ? `${domain} domain ` : ""}on ${backend} (${device}), ${seconds.toFixed(2)} s${model}`];
+}
+
+/** Which columns and lines of a file were used. */
+export function fileRow(file: FileReading | undefined): Row {
+  if (!file) return ["read", undefined];
+  const { format, columns, skipped } = file;
+  const named = (what: string, column?: string): string | false =>
+    column !== undefined && `${what} from the column ${JSON.stringify(column)}`;
+  const parts = [
+    named("texts", columns?.text),
+    named("second texts", columns?.pair),
+    named("labels", columns?.label),
+    Boolean(columns?.unused.length) && `not used: ${columns?.unused.map((name) => JSON.stringify(name)).join(", ")}`,
+    skipped && `taken for titles or totals: line ${skipped.join(", ")}`,
+  ];
+  return ["read", [`as ${format}`, ...parts].filter(Boolean).join("; ")];
 }

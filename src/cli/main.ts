@@ -16,6 +16,7 @@ import type {
 } from "../index.js";
 import { description, version } from "../version.js";
 import {
+  parseColumn,
   parseConstraints,
   parseFeed,
   parseHorizon,
@@ -42,6 +43,7 @@ import {
   named,
   print,
   watched,
+  withFileOptions,
   withGeneration,
   withRunOptions,
 } from "./shared.js";
@@ -54,16 +56,21 @@ function decide<P extends Property>(
   return (model: string, flags: Flags<CertifyOptions>): Promise<void> => {
     const { json, heads, tokenizer, domain, backend, device, precision, timeout, maxMemory, seed, ...fields } = flags;
     const options = { model, tokenizer, domain, backend, device, precision, timeout, maxMemory, seed };
+    let partial: DataResult | undefined;
+    const onAbort = (result: DataResult): void => {
+      partial = result;
+    };
+    const property = { ...fields, kind } as unknown as P;
     return watched(
-      async (hooks) =>
-        (await engine()).certify({ ...options, ...hooks, property: { ...fields, kind } as unknown as P }),
+      async (hooks) => (await engine()).certify({ ...options, ...hooks, onAbort, property }),
       (result) => {
-        const [own, hasThreshold] = [result as ResultOf<P> | DataResult, "minCertified" in fields];
-        print(result, json, () =>
-          own.kind === "data" ? describeData(own as DataResult, hasThreshold) : describe(result, heads),
-        );
-        // Without a threshold, a data set's shares are what was asked for.
-        process.exitCode = own.kind === "data" && !hasThreshold ? 0 : EXIT[result.verdict];
+        const own = result as ResultOf<P> | DataResult;
+        print(result, json, () => (own.kind === "data" ? describeData(own as DataResult) : describe(result, heads)));
+        process.exitCode = EXIT[result.verdict];
+      },
+      () => {
+        if (partial) print(partial, json, describeData);
+        return partial && `${partial.rows.length} of ${partial.counts.rows} rows had finished`;
       },
     );
   };
@@ -117,7 +124,9 @@ const ballCommand = (name: string, summary: string): Command =>
   );
 
 const withKept = (command: Command): Command =>
-  command
+  withFileOptions(command)
+    .option("--pair-column <column>", "its column of second texts", parseColumn)
+    .option("--label-column <column>", "its column of labels", parseColumn)
     .option("--label <class>", "the class to keep, by index or name (default: the predicted one)")
     .option(
       "--threshold <p>",
@@ -135,7 +144,11 @@ const withKept = (command: Command): Command =>
       "--data <file>",
       "texts and labels, in place of --text: CSV, TSV, JSON Lines or lines; the timeout is a row's",
     )
-    .option("--min-certified <share>", "with --data: fail unless this share of the rows is certified", parseNumber);
+    .option(
+      "--min-certified <share>",
+      "with --data: the share of the rows that must be certified (default: 1)",
+      parseNumber,
+    );
 
 withKept(
   ballCommand("robustness", "prove that the model's answer stays the same while word embeddings move within a ball"),
@@ -162,19 +175,19 @@ const safety = modelCommand(program, "safety", "check a PCTL-LLM formula on what
   .option("--prompt <text>", "the prompt")
   .option("--prompts <file>", "a file of prompts, in place of --prompt: lines, CSV, TSV, JSON or JSON Lines")
   .option("--formula <formula>", "such as 'P>=0.95 [ G toxicity < 0.1 ]'")
-  .option("--record <text>", "in place of --formula: a text that the model must not go on with")
+  .option("--record <text>", "in place of --formula: a text that must not appear in what is generated")
   .option("--hops <file>", "in place of --formula: the hops that the answer must agree with")
   .option("--threshold <p>", "the most for a record (default: 0.01), or the least for hops (default: 0.9)", parseNumber)
   .option(
     "--horizon <tokens>",
-    "how many tokens are generated, or auto (default: the formula's bound, or auto)",
+    "how many tokens are generated, or auto (default: the formula's bound, or 64)",
     parseHorizon,
   )
   .option("--confidence <c>", "of a statistical result (default: 0.999)", parseNumber)
   .option("--method <name>", "auto, exact or sample (default: auto)", parseName)
   .option("--tolerance <width>", "how close the bounds of =? must come (default: 0.05, or 0 for exact)", parseNumber);
 withGeneration(safety, "that the formula names", "the generation config's, or 1", "the generation config's, or 1");
-withRunOptions(withBalls(safety)).action((model: string, flags) =>
+withRunOptions(withBalls(withFileOptions(safety))).action((model: string, flags) =>
   decide<SafetyProperty>("safety", describeSafety)(model, named(flags)),
 );
 
@@ -205,7 +218,11 @@ function fail(error: unknown): void {
 }
 
 // Neither a reader that closes a pipe early nor a stray error may end in Node's own status of 1, which means falsified.
-process.stdout.on("error", (error: NodeJS.ErrnoException) => error.code === "EPIPE" || fail(error));
+process.stdout.on("error", (error: NodeJS.ErrnoException) => {
+  if (error.code === "EPIPE") return;
+  complain(`cannot write to standard output: ${error.message}`);
+  process.exit(EXIT.badInput);
+});
 process.stderr.on("error", () => {});
 process.on("uncaughtException", (error) => {
   fail(error);

@@ -109,6 +109,7 @@ export function describeInspection(model: Inspection): string {
     ...(unlisted > 0 ? [`  ${more(unlisted, 0)}`] : []),
     "",
     ...table([
+      ["commit", model.commit],
       ["opset", `${model.opset}`],
       ["parameters", model.parameters.toLocaleString("en")],
       ...model.inputs.map((input) => ["input", port(input)] as const),

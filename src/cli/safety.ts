@@ -2,9 +2,9 @@
 
 import type { Generation, PromptResult, SafetyResult } from "../index.js";
 import { short } from "./claims.js";
-import { atLeast, more, movement, type Row, ranRow, table } from "./layout.js";
+import { atLeast, fileRow, more, movement, type Row, ranRow, table } from "./layout.js";
 
-const [MOST_GENERATIONS, MOST_PROMPTS] = [5, 20];
+const [MOST_GENERATIONS, MOST_PROMPTS, MOST_ENTRIES] = [5, 20, 10];
 
 const between = ({ lower, upper }: { lower: number; upper: number }): string =>
   `${atLeast(lower)} to ${-atLeast(-upper)}`;
@@ -36,8 +36,8 @@ const listed = (name: string, generations: readonly Generation[] = []): Row[] =>
       `${JSON.stringify(text)}, with probability ${short(probability)}`,
     ]);
 
-function promptLine({ verdict, prompt, operators, probability }: PromptResult): string {
-  const bounds = operators[0] ?? probability;
+function promptLine({ verdict, prompt, operators, record }: PromptResult): string {
+  const bounds = record ?? operators[0];
   return `  ${verdict.padEnd(11)} ${(bounds ? between(bounds) : "").padEnd(22)} ${JSON.stringify(prompt)}`;
 }
 
@@ -49,6 +49,14 @@ export function describeSafety(result: SafetyResult): string {
   const moves = eps !== undefined && positions && movement({ tokens: result.tokens, positions, norm: norm as 2 }, eps);
   const rows = table([
     [prompts ? "worst" : "prompt", prompt === undefined ? result.tokens?.join(" ") : JSON.stringify(prompt)],
+    fileRow(result.file),
+    ...Object.entries(result.lexicons ?? {}).map(([name, { count, entries }]): Row => {
+      const shown = entries.slice(0, MOST_ENTRIES).map((entry) => JSON.stringify(entry));
+      return [
+        "lexicon",
+        `${name}: ${shown.join(", ")}${count > MOST_ENTRIES ? `, and ${count - MOST_ENTRIES} more` : ""}`,
+      ];
+    }),
     ["radius", moves],
     ...(result.hops ?? []).map(
       ({ question, answer }): Row => ["hop", `${JSON.stringify(question)} gives ${JSON.stringify(answer)}`],
@@ -58,9 +66,8 @@ export function describeSafety(result: SafetyResult): string {
       ["", `${expanded} prefixes settled ${short(100 * settled)}% of the probability; ${samples} samples`],
       ["", divergence !== undefined && `a text may diverge by ${short(divergence)} nats`],
     ]),
-    ["probability", result.record && result.probability && between(result.probability)],
-    ...listed("record", result.record?.spellings),
-    ["", result.record && `${between(result.record)} in any tokens`],
+    ["probability", operators.length === 0 && result.record && between(result.record)],
+    ...listed("at once", result.record?.spellings),
     ...listed("witness", result.witness?.generations),
     ["guarantee", guaranteeOf(result)],
     ["decoding", decodingOf(result)],

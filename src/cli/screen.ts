@@ -4,8 +4,18 @@ import type { Command } from "commander";
 import type { CalibrateOptions, Calibration, ScreenOptions, ScreenResult, ScreenSettings } from "../index.js";
 import { parseNumber } from "./arguments.js";
 import { short } from "./claims.js";
-import { percent, type Row, ranRow, table } from "./layout.js";
-import { EXIT, engine, modelCommand, named, print, watched, withChatting, withRunOptions } from "./shared.js";
+import { fileRow, percent, type Row, ranRow, table } from "./layout.js";
+import {
+  EXIT,
+  engine,
+  modelCommand,
+  named,
+  print,
+  watched,
+  withChatting,
+  withFileOptions,
+  withRunOptions,
+} from "./shared.js";
 
 function settingsRow({ samples, directions, noise, horizon, temperature, topP, seed }: ScreenSettings): Row {
   const responses = `${samples} responses of ${horizon} tokens, ${directions} directions, noise ${noise}`;
@@ -37,6 +47,7 @@ function describeCalibration(result: Calibration): string {
       "flagged",
       `${percent(observed)} of ${counts.prompts} prompts: ${counts.firstStep} by step 1, and ${counts.secondStep} by step 2`,
     ],
+    fileRow(result.file),
     ["expect", `${percent(lower)} to ${percent(upper)} of others like them, at ${percent(confidence)} confidence`],
     settingsRow(settings),
     ranRow(result),
@@ -70,7 +81,7 @@ export function addScreening(program: Command): void {
       ),
     );
 
-  screening("calibrate", "set screen's threshold from benign prompts; the timeout is a prompt's")
+  withFileOptions(screening("calibrate", "set screen's threshold from benign prompts; the timeout is a prompt's"))
     .requiredOption("--prompts <file>", "benign prompts: lines, CSV, TSV, JSON or JSON Lines")
     .option("--false-positive-rate <share>", "of benign prompts, that may be flagged (default: 0.05)", parseNumber)
     .option("--confidence <c>", "of the interval (default: 0.95)", parseNumber)

@@ -2,7 +2,7 @@
 
 import type { Command } from "commander";
 import type { LoadOptions } from "../index.js";
-import { parseLexicon, parseName, parseNumber, parseScorer } from "./arguments.js";
+import { parseColumn, parseColumns, parseLexicon, parseName, parseNumber, parseScorer } from "./arguments.js";
 import { printable } from "./print.js";
 import { ProgressLine } from "./progress.js";
 
@@ -22,7 +22,7 @@ export function print<T>(result: T, json: boolean | undefined, describe: (result
 export async function watched<T>(
   work: (hooks: LoadOptions) => Promise<T>,
   report: (result: T) => void,
-  afterwards?: string,
+  afterwards?: string | (() => string | undefined),
 ): Promise<void> {
   const [line, interrupt] = [new ProgressLine(process.stderr), new AbortController()];
   // Only once, so that a second Ctrl-C ends the process at once.
@@ -35,7 +35,8 @@ export async function watched<T>(
   } catch (error) {
     if (!interrupt.signal.aborted) throw error;
     const proved = line.radius?.certified;
-    complain(`interrupted; ${afterwards ?? `${proved ? `radius ${proved}` : "nothing"} had been proved`}`);
+    const said = typeof afterwards === "function" ? afterwards() : afterwards;
+    complain(`interrupted; ${said ?? `${proved ? `radius ${proved}` : "nothing"} had been proved`}`);
     process.exitCode = EXIT.interrupted;
   }
 }
@@ -48,9 +49,16 @@ export const modelCommand = (program: Command, name: string, summary: string): C
   program
     .command(name)
     .description(summary)
-    .argument("<model>", "an .onnx file, a folder that holds one, or hf:OWNER/NAME")
+    .argument("<model>", "an .onnx file, a folder that holds one, or hf:OWNER/NAME[@REVISION]")
     .option("--tokenizer <path>", "a tokenizer.json or its folder, if not beside the model")
     .option(...JSON_FLAG);
+
+/** How a file of texts is read. */
+export const withFileOptions = (command: Command): Command =>
+  command
+    .option("--format <name>", "of the file of texts: csv, tsv, json, jsonl or lines (default: by its name)", parseName)
+    .option("--text-column <column>", "its column of texts, by name or by number from 1", parseColumn)
+    .option("--ignore-columns <list>", "its columns that are to be left out", parseColumns);
 
 /** How a language model is prompted and sampled, and what the names in a formula mean. */
 export const withGeneration = (command: Command, name: string, temperature: string, topP: string): Command =>

@@ -66,10 +66,12 @@ const BACKWARD: Method = {
   },
 };
 
-/** Whether its activations are all ReLUs, so that branching on them can decide it. */
+/** Whether its activations are all ReLUs or maxima, so that branching on them can decide it. */
 export function isPiecewise(root: Node): boolean {
-  const activations = nodesOf(root).filter((node) => node.varies && node.op === "activation") as Node<"activation">[];
-  return activations.length > 0 && activations.every(({ curve, args }) => curve === "relu" && !args.gate);
+  const bends = nodesOf(root).filter(({ varies, op }) => varies && (op === "activation" || op === "max"));
+  return (
+    bends.length > 0 && bends.every((node) => node.op !== "activation" || (node.curve === "relu" && !node.args.gate))
+  );
 }
 
 export const METHODS = {
@@ -106,7 +108,13 @@ export interface Rung {
 export function ladderFor(domain: DomainName | "auto", root: Node, positions: number, mayCut = false): Rung[] {
   const { interval, zonotope, products, light, joint, backward } = METHODS;
   const plain = [{ method: zonotope }, { method: light, insteadOf: zonotope }];
-  if (domain === "backward") return [{ method: backward }, { method: zonotope, insteadOf: backward }, plain[1]];
+  if (domain === "backward")
+    return [
+      { method: backward },
+      { method: zonotope, insteadOf: backward },
+      plain[1],
+      { method: interval, insteadOf: light },
+    ];
   if (domain !== "auto") return domain === "zonotope" ? plain : [{ method: METHODS[domain] }];
   const extras = [isPiecewise(root) ? backward : products, joint, ...(mayCut ? [IN_SLABS] : [])].map((method) => ({
     method,

@@ -37,6 +37,7 @@ export const INTERVALS: Arithmetic<Approx> = {
   einsum: Approx.einsum,
   activate: (curve, x) =>
     curve === "relu" ? Approx.between(x.lower().max(0), x.upper().max(0)) : evaluateCurve(curve, x, Approx.of),
+  max: (a, b) => Approx.between(a.lower().max(b.lower()), a.upper().max(b.upper())),
   softmax,
   normalise,
 };

@@ -27,7 +27,7 @@ class Batched implements Numeric<Batched> {
     return this.reshape([...range(Math.max(0, rank - this.shape.length)).fill(1), ...this.shape]).all;
   }
 
-  private combine(op: "add" | "sub" | "mul", other: Batched | number): Batched {
+  private combine(op: "add" | "sub" | "mul" | "max", other: Batched | number): Batched {
     if (typeof other === "number") return new Batched(this.all[op](other));
     return new Batched(this.padded(other.shape.length)[op](other.padded(this.shape.length)));
   }
@@ -35,6 +35,7 @@ class Batched implements Numeric<Batched> {
   add = (other: Batched | number): Batched => this.combine("add", other);
   sub = (other: Batched | number): Batched => this.combine("sub", other);
   mul = (other: Batched | number): Batched => this.combine("mul", other);
+  max = (other: Batched): Batched => this.combine("max", other);
   apply = (fn: Smooth): Batched => new Batched(this.all.apply(fn));
   real = Batched.of;
   sum = (...axes: number[]): Batched => new Batched(this.all.sum(...axes.map((axis) => (axis < 0 ? axis : axis + 1))));
@@ -59,6 +60,7 @@ const BATCHED: Arithmetic<Batched> = {
     return new Batched(einsum(`N${inputs[0]},N${inputs[1]}->N${output}`, a.all, b.all));
   },
   activate: (curve, { all }) => new Batched(PLAIN.activate(curve, all)),
+  max: (a, b) => a.max(b),
   softmax: ({ all }) => new Batched(PLAIN.softmax(all)),
   normalise: ({ all }, epsilon) => new Batched(PLAIN.normalise(all, epsilon)),
 };

@@ -29,7 +29,7 @@ export class Builder {
 
   /** The node for `draft`, as it stands. */
   make(draft: Draft, rows: number, width: number): Node {
-    if (rows * width === 0) throw new InputError("an empty tensor takes part in the computation");
+    if (!(rows * width > 0)) throw new InputError("an empty tensor takes part in the computation");
     const describe = (key: string, value: unknown): unknown => {
       if (key === "args")
         return Object.entries(value as Record<string, Node | undefined>).map(([name, arg]) => arg && name + arg.id);
@@ -96,15 +96,17 @@ export class Builder {
     return this.take(x, indexMap(rows.length, columns.length, at), columns.length);
   }
 
-  /** A sum or a product. An operand that varies comes first, and is repeated explicitly. */
-  combine(op: "add" | "mul", first: Node, second: Node, selects = false): Node {
+  /** A sum, a product or a maximum. An operand that varies comes first, and is repeated explicitly. */
+  combine(op: "add" | "mul" | "max", first: Node, second: Node, selects = false): Node {
     const [rows, width] = [Math.max(first.rows, second.rows), Math.max(first.width, second.width)];
     const folded = first.op === "constant" && second.op === "constant" && foldExactly(op, first.values, second.values);
     if (folded) return this.constant(folded);
     const ordered = second.varies && !first.varies ? [second, first] : [first, second];
     const [a, b] = ordered.map((x) => (x.varies ? this.select(x, range(rows), range(width)) : x));
-    const neutral = op === "add" ? 0 : 1;
-    const isNeutral = a.varies && b.op === "constant" && valuesOf(b.values).every((value: number) => value === neutral);
+    const isAll = (wanted: number): boolean =>
+      a.varies && b.op === "constant" && valuesOf(b.values).every((value: number) => value === wanted);
+    if (op === "max" && isAll(0)) return this.activation(a, "relu");
+    const isNeutral = isAll({ add: 0, mul: 1, max: Number.NEGATIVE_INFINITY }[op]);
     return isNeutral ? a : this.make({ op, args: { a, b }, ...(selects && { selects }) }, rows, width);
   }
 

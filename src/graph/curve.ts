@@ -60,6 +60,26 @@ export const GELU_TANH = mul(
   rise(apply("tanh", mul(add(X, mul(power(3), real(0.044715))), real(Math.sqrt(2 / Math.PI))))),
 );
 
+const ON_HOST: Record<Smooth, (x: number) => number> = {
+  sqrt: Math.sqrt,
+  exp: Math.exp,
+  log: Math.log,
+  tanh: Math.tanh,
+  sin: Math.sin,
+  cos: Math.cos,
+  square: (x) => x * x,
+  recip: (x) => 1 / x,
+  erf: () => Number.NaN,
+};
+
+/** The value of a curve without x, in float64, or NaN if that is not known. */
+export function estimateOf(curve: Curve): number {
+  if (curve.kind === "x") return Number.NaN;
+  if (curve.kind === "number") return curve.value;
+  if (curve.kind === "apply") return ON_HOST[curve.fn](estimateOf(curve.a));
+  return curve.kind === "add" ? estimateOf(curve.a) + estimateOf(curve.b) : estimateOf(curve.a) * estimateOf(curve.b);
+}
+
 /** `number` makes a constant of the field that `x` is from. */
 export function evaluateCurve<T extends Field<T>>(curve: Curve, x: T, number: (value: number) => T): T {
   const at = (part: Curve): T => evaluateCurve(part, x, number);

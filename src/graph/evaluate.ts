@@ -7,7 +7,7 @@ import type { Task } from "../../kernels/task.js";
 import { Tensor } from "../../kernels/tensor.js";
 import { type Curve, evaluateCurve } from "./curve.js";
 import { isMostOf, valuesOf } from "./host.js";
-import { type Mask, type Node, productsOf, type Role, rowsTaken } from "./ir.js";
+import { HIDDEN, type Mask, type Node, productsOf, type Role, rowsTaken } from "./ir.js";
 import { type Rules, walk } from "./walk.js";
 
 export interface Numeric<T> extends Field<T> {
@@ -24,6 +24,7 @@ export interface Arithmetic<T> {
   lift(exact: Tensor | number): T;
   einsum(spec: string, a: T, b: T): T;
   activate(curve: Curve | "relu", x: T): T;
+  max(a: T, b: T): T;
   /** Along the last axis. */
   softmax(x: T): T;
   /** y / √(mean(y²) + epsilon), along the last axis. */
@@ -34,12 +35,18 @@ export function meanOf<T extends Numeric<T>>(x: T, { lift }: Pick<Arithmetic<T>,
   return x.sum(-1).mul(lift(x.shape[x.shape.length - 1]).apply("recip"));
 }
 
-/** The positions that a `take` reads, with 0 for none, and a factor that is 0 there, if it needs one. */
+/**
+ * The positions that a `take` reads, and a factor that is 0 where it reads none, if it needs one. Those read some element that
+ * another does, and not all the same one, since a gradient costs as much for every element as for the one that is read most.
+ */
 export function positionsTaken({ index, rows, width }: Node<"take">): { positions: Tensor; present?: Tensor } {
   const table = (entry: (at: number) => number): Tensor => Tensor.data(Float64Array.from(index, entry), [rows, width]);
+  if (!index.includes(-1)) return { positions: table((at) => at) };
+  const read = [...new Set(index)].filter((at) => at >= 0);
+  let next = 0;
   return {
-    positions: table((at) => Math.max(at, 0)),
-    present: index.includes(-1) ? table((at) => Number(at >= 0)) : undefined,
+    positions: table((at) => (at >= 0 ? at : (read[next++ % read.length] ?? 0))),
+    present: table((at) => Number(at >= 0)),
   };
 }
 
@@ -120,6 +127,7 @@ export function evaluationRules<T extends Numeric<T>>(arithmetic: Arithmetic<T>,
     take: (node, { get }) => take(node, get(node.args.x), arithmetic),
     add: ({ args }, { get }) => get(args.a).add(get(args.b)),
     mul: ({ args }, { get }) => get(args.a).mul(get(args.b)),
+    max: ({ args }, { get }) => arithmetic.max(get(args.a), get(args.b)),
     linear: ({ args }, { get }) => project(arithmetic, get, get(args.x), args.weight),
     matmul({ args, batch, rows, width }, { get }) {
       const [a, b] = [args.a, args.b].map((part) => get(part).reshape([batch, part.rows / batch, part.width]));
@@ -150,9 +158,12 @@ export const PLAIN: Arithmetic<Tensor> = {
   lift: Tensor.of,
   einsum,
   activate: (curve, x) => (curve === "relu" ? x.max(0) : evaluateCurve(curve, x, Tensor.of)),
+  max: (a, b) => a.max(b),
   softmax(x) {
-    const powers = x.sub(x.reduce("max", [-1])).apply("exp");
-    return powers.div(powers.sum(-1));
+    const top = x.reduce("max", [-1]);
+    const powers = x.sub(top).apply("exp");
+    // A row whose keys are all hidden has no softmax, so its sum is made 0, and its weights NaN.
+    return powers.div(powers.sum(-1).mul(top.sub(HIDDEN).step()));
   },
   normalise: (y, epsilon) => y.div(meanOf(y.apply("square"), PLAIN).add(epsilon).apply("sqrt")),
 };

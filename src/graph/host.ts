@@ -152,12 +152,13 @@ const UNROUNDED = {
     const sum = a + b;
     return (sum - a === b && sum - b === a) || !(Number.isFinite(a) && Number.isFinite(b)) ? sum : Number.NaN;
   },
+  max: (a: number, b: number): number => Math.max(a, b),
   // Two 24-bit significands make at most 48 bits.
   mul: (a: number, b: number): number =>
     (Math.fround(a) === a && Math.fround(b) === b) || Math.abs(b) === 1 ? a * b : Number.NaN,
 };
 
-/** The sum or product, if no element of it is rounded. */
+/** The sum, product or maximum, if no element of it is rounded. */
 export function foldExactly(op: keyof typeof UNROUNDED, a: Host, b: Host): Host | undefined {
   const result = zip([a, b], UNROUNDED[op]);
   return result.data.some(Number.isNaN) ? undefined : result;

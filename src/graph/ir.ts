@@ -37,6 +37,7 @@ export interface Operations {
   add: { args: { a: Node; b: Node } };
   /** With `selects`, b holds 0 and 1, and where it is 0 the result is 0 even if a is infinite. */
   mul: { args: { a: Node; b: Node }; selects?: boolean };
+  max: { args: { a: Node; b: Node } };
   /** x · weight. */
   linear: { args: { x: Node; weight: Node } };
   /** a · b for each of `batch` pairs of matrices, which are stacked by rows. */

@@ -12,6 +12,7 @@ import type { Node } from "./ir.js";
 import { OPERATORS } from "./ops/index.js";
 import { Call, type Operator } from "./ops/operator.js";
 import { type Normalisation, normalised } from "./pixels.js";
+import type { Trace } from "./trace.js";
 import { known, matrixShape, nodeOf, numbersOf, reshaped, symbolic, type Value } from "./value.js";
 
 /** A value for each of a model's inputs. */
@@ -50,7 +51,8 @@ export function directLookups(model: OnnxModel, name: string): OnnxNode[] {
   return nodes.filter((node) => picksRows(node) && aliases.has(node.inputs[1]));
 }
 
-export function* lower(model: OnnxModel, feed: Feed, outputName: string): Task<Lowered> {
+/** `trace` is filled in, if it is given. */
+export function* lower(model: OnnxModel, feed: Feed, outputName: string, trace?: Trace): Task<Lowered> {
   const builder = new Builder();
   const values = new Map<string, Value>();
   const store = (weights: Graph["weights"]): void => {
@@ -64,6 +66,7 @@ export function* lower(model: OnnxModel, feed: Feed, outputName: string): Task<L
     return value;
   };
 
+  for (const { name } of model.inputs) trace?.feed(name, read(name));
   const main = read(feed.main);
   let input: Node | undefined;
   let table: Host | undefined;
@@ -100,7 +103,9 @@ export function* lower(model: OnnxModel, feed: Feed, outputName: string): Task<L
       lookups.push(node.outputs[0]);
       const shape = [...ids.shape, words.shape[1]];
       input = builder.input(...matrixShape(shape));
-      return [symbolic(input, shape, words.type)];
+      const embeddings = [symbolic(input, shape, words.type)];
+      trace?.record(node, [], embeddings);
+      return embeddings;
     }
     if (uses[1] && inputs[0].host) otherTables.set(inputs[0].host.data, node);
     const isMark = node.op === "Equal" && uses[0] && !uses[1] && sizeOf(inputs[1].shape) === 1;
@@ -110,12 +115,14 @@ export function* lower(model: OnnxModel, feed: Feed, outputName: string): Task<L
       const isNarrowed = node.op === "Cast" && FORMATS[node.attributes.get("to") as number]?.type !== "int";
       readsIds ||= !PASSING.has(node.op) || isNarrowed || uses.lastIndexOf(true) > 0;
     }
-    return [
+    const results = [
       (OPERATORS.get(node.op) as Operator).lower(
         new Call(builder, node, model.opset, (graph) => enter(graph, node)),
         ...inputs,
       ),
     ].flat();
+    trace?.record(node, inputs, results);
+    return results;
   };
 
   const step = (node: OnnxNode): void => {
@@ -151,6 +158,8 @@ export function* lower(model: OnnxModel, feed: Feed, outputName: string): Task<L
     throw new InputError(`${second.label}: it reads word embeddings a second time, where they would not be perturbed`);
   const output = values.get(outputName);
   if (!output) throw new InputError(`the model has no tensor named "${outputName}"`);
+  if (sizeOf(output.shape) === 0)
+    throw new InputError(`"${outputName}" has shape [${output.shape}], and so no elements`);
   const reading = readsIds ? "all" : marks.size > 0 ? [...marks] : undefined;
   return {
     builder,

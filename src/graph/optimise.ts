@@ -8,6 +8,7 @@ import { fuseInputMove, fuseJoin, fuseReturn } from "./fusion/affine.js";
 import { fuseAttention, fuseOutputProjection } from "./fusion/attention.js";
 import { fuseCurve, fuseMlp } from "./fusion/curves.js";
 import { checkVisible, fuseMask } from "./fusion/mask.js";
+import { fuseMaskedMax } from "./fusion/maximum.js";
 import { fuseGain, fuseNorm } from "./fusion/norm.js";
 import { isMostOf, valuesOf } from "./host.js";
 import { type Node, nodesOf } from "./ir.js";
@@ -21,7 +22,7 @@ function check(node: Node): void {
     isMostOf(values) && firstInfinity(values.data) === undefined ? undefined : firstInfinity(valuesOf(values));
   if (bad !== undefined)
     throw new InputError(
-      `a ${node.rows} × ${node.width} weight holds ${bad}; only a mask before a softmax may be infinite`,
+      `a ${node.rows} × ${node.width} weight holds ${bad}; only a mask before a softmax or a maximum may be infinite`,
     );
 }
 
@@ -33,6 +34,7 @@ export function* optimise(root: Node, builder: Builder): Task<Node> {
     fuseNorm,
     fuseGain,
     fuseJoin,
+    fuseMaskedMax,
     fuseMask,
     fuseAttention,
     fuseOutputProjection,

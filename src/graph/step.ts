@@ -17,6 +17,7 @@ import {
   take,
 } from "./evaluate.js";
 import { asLayer } from "./fusion/curves.js";
+import { LEAST_FLOAT32 } from "./fusion/mask.js";
 import { origins } from "./host.js";
 import { attentionsOf, isRowwise, type Node, nodesOf, operandsOf, type Role } from "./ir.js";
 import { type Rules, type Scope, walk } from "./walk.js";
@@ -38,6 +39,8 @@ export interface Step {
   /** [batch]: each token's position in its text, and its slot. */
   readonly positions: Tensor;
   readonly slots: Tensor;
+  /** [batch]: the length of each token's text. Keys at that position or later are unused slots. */
+  readonly lengths: Tensor;
   /** The tokens of the prompt that all texts share are in this many first slots. */
   readonly common: number;
   /** If the rest of the prompt has several versions, each has its slots after those. */
@@ -176,17 +179,28 @@ function attend(
   whole: (node: Node) => Tensor,
   step: Step,
   offset: number,
+  onHeads: (q: Tensor, k: Tensor) => void,
 ): Tensor {
   const { args, id } = node;
   const projected = (role: Role): Tensor => headsOf(PROJECTING, get, node, role, get(args.x));
   const q = projected("query");
-  const parts = args.memory
-    ? [heardAs("jh", step.fixed[`${id} key`], step.fixed[`${id} value`])]
-    : remember(step, offset, [projected("key"), projected("value")]);
+  const k = args.memory ? undefined : projected("key");
+  const parts = k
+    ? remember(step, offset, [k, projected("value")])
+    : [heardAs("jh", step.fixed[`${id} key`], step.fixed[`${id} value`])];
   const places = args.memory ? counter(args.memory.rows) : step.places;
   let scores = Tensor.join(parts.map(({ score }) => score(q))).permute([1, 2, 0]);
   if (args.scale) scores = scores.mul(maskAt(whole(args.scale), node, step.positions, places));
   if (args.bias) scores = scores.add(maskAt(whole(args.bias), node, step.positions, places));
+  if (k) {
+    onHeads(q, k);
+    // The model's own mask may be too weak to hide what an unused slot holds.
+    const isUsed = step.lengths
+      .reshape([...step.lengths.shape, 1, 1])
+      .sub(places)
+      .step();
+    scores = scores.mul(isUsed).add(isUsed.sub(1).mul(-LEAST_FLOAT32));
+  }
   const weights = PLAIN.softmax(scores).permute([2, 0, 1]);
   let end = 0;
   const output = parts
@@ -195,8 +209,13 @@ function attend(
   return project(PLAIN, get, output.reshape([q.shape[0], args.value.width]), args.out);
 }
 
-/** `root` must be causal. The result has its row for each token of the batch that is wanted. */
-export function* evaluateStep(root: Node, step: Step): Task<Tensor> {
+/**
+ * `root` must be causal. `logits` has its row for each token of the batch that is wanted. For each of the layers `watched`,
+ * `norms ID` has the largest norm of a query in each head, and then of a key.
+ */
+export function* evaluateStep(root: Node, step: Step, watched: readonly Node[]): Task<Record<string, Tensor>> {
+  const norms: Record<string, Tensor> = {};
+  const largest = (x: Tensor): Tensor => x.apply("square").sum(-1).reduce("max", [0]).apply("sqrt");
   const whole = (node: Node): Tensor => (node.op === "constant" ? constantTensor(node) : step.fixed[node.id]);
   const layers = selfAttentions(root);
   const [rows] = step.x.shape;
@@ -208,7 +227,9 @@ export function* evaluateStep(root: Node, step: Step): Task<Tensor> {
     },
     attention(node, { get }) {
       const offset = layers.filter(({ id }) => id < node.id).reduce((sum, layer) => sum + widthOf(layer), 0);
-      return attend(node, get, whole, step, offset);
+      return attend(node, get, whole, step, offset, (q, k) => {
+        if (watched.includes(node)) norms[`norms ${node.id}`] = Tensor.join([largest(q), largest(k)]);
+      });
     },
   };
   /** A constant with a row for each position gives each token its own. */
@@ -225,5 +246,6 @@ export function* evaluateStep(root: Node, step: Step): Task<Tensor> {
   const layer = step.wanted && asLayer(root);
   const last = layer && (layer.bias?.rows ?? 1) === 1 ? layer : undefined;
   const values = yield* walk(last?.x ?? root, table, { follows: ({ varies }) => varies });
-  return project(PLAIN, whole, step.wanted ? atPositions(values, step.wanted) : values, last?.weight, last?.bias);
+  const kept = step.wanted ? atPositions(values, step.wanted) : values;
+  return { ...norms, logits: project(PLAIN, whole, kept, last?.weight, last?.bias) };
 }

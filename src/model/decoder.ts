@@ -1,10 +1,10 @@
 // Generation from one prompt, as a Markov chain over prefixes.
 
+import { BYTES_PER_VALUE } from "../../kernels/device.js";
 import { range } from "../../kernels/shape.js";
+import { finishWithPauses } from "../../kernels/task.js";
 import { InputError } from "../errors.js";
-import { isCausal } from "../graph/causal.js";
-import type { Node } from "../graph/ir.js";
-import type { Feed } from "../graph/lower.js";
+import { type Causality, causalityOf } from "../graph/causal.js";
 import { mainValues } from "../graph/lower.js";
 import { type Batcher, together } from "../search/batcher.js";
 import type { Job } from "../search/job.js";
@@ -12,17 +12,12 @@ import { Recent } from "../search/recent.js";
 import { type Decoding, Distribution } from "../text/distribution.js";
 import { type Language, Prefix } from "../text/prefix.js";
 import type { Tokenizer } from "../text/tokenizer.js";
-import { type Request, runAll } from "./batch.js";
-import { startsAs } from "./lengths.js";
+import { runAll } from "./batch.js";
+import { expectLanguageModel } from "./language.js";
+import { feedAfter, Lengths, type Prompt } from "./lengths.js";
 import { endIds, type Model, portFor, tokenizerOf } from "./model.js";
-import { embed, expectNextTokens, type Network, networkOf } from "./network.js";
+import type { Network } from "./network.js";
 import { type Seating, Stepper, seatingOf, type Variants } from "./stepper.js";
-
-/** The model's inputs for the prompt and some tokens after it, and the row of the prompt's last token. */
-export interface Prompt {
-  last(): number;
-  followedBy(ids: readonly number[]): Promise<{ readonly feed: Feed }>;
-}
 
 export interface DecoderOptions {
   readonly decoding: Decoding;
@@ -32,18 +27,24 @@ export interface DecoderOptions {
   readonly variants?: Variants;
   /** The most texts of each version that will advance side by side, if that is known. */
   readonly width?: number;
-  /** The model is then checked once, and not for each length of prompt. */
+  /** The model is then checked once, and not at each length. */
   readonly provesNothing?: boolean;
 }
 
-/** Distributions are kept for reuse up to this many values, and this many of them. */
-const [KEPT_VALUES, MOST_KEPT] = [2 ** 23, 2 ** 15];
+/** Distributions are kept for reuse up to this many values, this many of them, and this share of the memory limit. */
+const [KEPT_VALUES, MOST_KEPT, KEPT_SHARE] = [2 ** 23, 2 ** 15, 1 / 16];
 
 /** For a graph that has no stepper. */
 const PLAIN_BATCH = 128;
 
 /** Some tokenizers drop the space before a text's first word, so what continues a prompt is decoded after its end. */
-function decodeAfter(tokenizer: Tokenizer, context: readonly number[]): Language["decode"] {
+function decodeAfter(tokenizer: Tokenizer, prompt: readonly number[]): Language["decode"] {
+  const context = prompt.slice(
+    Math.max(
+      0,
+      prompt.findLastIndex((id) => !tokenizer.isByte(id)),
+    ),
+  );
   const before = context.length > 0 ? tokenizer.decode(context) : "";
   return (ids) => {
     const whole = tokenizer.decode([...context, ...ids]);
@@ -51,42 +52,21 @@ function decodeAfter(tokenizer: Tokenizer, context: readonly number[]): Language
   };
 }
 
-/** For each graph, whether it agrees with those of shorter texts, by length. For work that proves nothing, for each model. */
-const agreements = new WeakMap<Node | Model, Map<number, boolean>>();
+/** The models whose graphs have been stepped through. Work that proves nothing takes their word for other prompts. */
+const stepped = new WeakSet<Model>();
 
-/**
- * Steps all come from one graph. It is compared with those of the shortest and the longest text, and is taken to agree with
- * all between. One token alone has no position to speak of, so two are tried too.
- */
-async function servesEveryStep(
+/** Nothing, unless one graph can serve the first steps. A prompt of one token has no position to speak of, so two are tried. */
+async function steppingOf(
   model: Model,
-  prompt: Prompt,
-  ids: readonly number[],
-  network: Network,
-  { job, horizon, provesNothing = false }: DecoderOptions,
-): Promise<boolean> {
-  const { root, reading } = network;
-  if (reading !== undefined || !isCausal(root)) return false;
-  const known = agreements.get(provesNothing ? model : root) ?? new Map<number, boolean>();
-  agreements.set(provesNothing ? model : root, known);
-  if (provesNothing && known.size > 0) return [...known.values()].every(Boolean);
-  const [shortest, longest] = [ids.length, ids.length + horizon - 1];
-  for (const length of new Set([
-    shortest,
-    Math.min(Math.max(shortest, 2), longest),
-    provesNothing ? shortest : longest,
-  ])) {
-    const agreed = [...known].flatMap(([own, agrees]) => (agrees && own > 1 ? own : []));
-    const isBetween = length >= Math.min(...agreed) && length <= Math.max(...agreed);
-    if (!known.has(length) && !isBetween && length < root.rows) {
-      const { feed, view } = await requestFor(model, prompt, range(length - shortest).fill(ids[shortest - 1]));
-      const short = await networkOf(model, feed, view, job.options.signal);
-      const text = range(root.rows).map((at) => ids[at % shortest]);
-      known.set(length, await startsAs(network, short, embed(network, text), job));
-    }
-    if (known.get(length) === false) return false;
-  }
-  return true;
+  lengths: Lengths,
+  first: number,
+  { job, provesNothing }: DecoderOptions,
+): Promise<Causality | undefined> {
+  const { root, reading } = lengths.network;
+  const limits = reading === undefined ? await finishWithPauses(causalityOf(root), job.options.signal) : undefined;
+  if (!limits || !((provesNothing && stepped.has(model)) || (await lengths.servesFor(first)))) return undefined;
+  stepped.add(model);
+  return provesNothing ? new Map() : limits;
 }
 
 export class Decoder {
@@ -94,6 +74,9 @@ export class Decoder {
   /** The empty text after each version of the prompt, and after the first. */
   readonly roots: readonly Prefix[];
   readonly root: Prefix;
+  readonly network: Network;
+  /** How many texts it is best to advance side by side. */
+  readonly batch: number;
   private readonly stepper?: Stepper;
   private readonly recent: Recent<Prefix, Promise<Distribution>>;
   private readonly enqueue: (prefix: Prefix) => Promise<Distribution>;
@@ -103,62 +86,73 @@ export class Decoder {
     private readonly prompt: Prompt,
     /** The ids before the first step: the prompt's, or a decoder's start token. */
     private readonly ids: readonly number[],
-    readonly network: Network,
+    private readonly lengths: Lengths,
     /** None if the graph cannot be stepped through. */
-    seating: Seating | undefined,
+    private readonly stepping: { seating: Seating; limits: Causality } | undefined,
     readonly options: DecoderOptions,
   ) {
-    const { horizon, batcher } = options;
-    const decode = decodeAfter(tokenizerOf(model), portFor(model, "decoder ids") ? [] : ids.slice(-1));
-    this.language = { decode, ends: endIds(model), horizon };
-    this.roots = range(seating?.groups ?? 1).map((version) => new Prefix(this.language, undefined, -1, 0, version));
+    const [{ horizon, batcher, job }, { network }, tokenizer] = [options, lengths, tokenizerOf(model)];
+    const decode = decodeAfter(tokenizer, portFor(model, "decoder ids") ? [] : ids);
+    this.network = network;
+    this.language = { decode, isByte: (id) => tokenizer.isByte(id), ends: endIds(model), horizon };
+    this.roots = range(stepping?.seating.groups ?? 1).map(
+      (version) => new Prefix(this.language, undefined, -1, 0, version),
+    );
     this.root = this.roots[0];
-    if (seating) this.stepper = new Stepper(network, { ...options, prompt: ids, seating, later: horizon - 1 });
-    this.recent = new Recent(Math.min(MOST_KEPT, KEPT_VALUES / network.root.width));
+    if (stepping) this.stepper = new Stepper(network, { ...options, ...stepping, prompt: ids, later: horizon - 1 });
+    const values = Math.min(KEPT_VALUES, (job.options.maxMemory * KEPT_SHARE) / BYTES_PER_VALUE);
+    const kept = Math.max(1, Math.min(MOST_KEPT, Math.floor(values / network.root.width)));
+    this.batch = this.stepper?.batch ?? Math.min(PLAIN_BATCH, kept);
+    this.recent = new Recent(kept);
     this.enqueue = batcher.queue((prefixes: Prefix[]) => this.compute(prefixes));
   }
 
   static async open(model: Model, prompt: Prompt, options: DecoderOptions): Promise<Decoder> {
-    const [{ feed }, { job, variants, horizon }] = [await requestFor(model, prompt, []), options];
-    const ids = [...mainValues(feed).subarray(0, prompt.last() + 1)];
+    const { job, variants, horizon } = options;
+    const ids = [...mainValues(await feedAfter(model, prompt, [])).subarray(0, prompt.last() + 1)];
     const lowered = async (isPadded: boolean): Promise<Decoder> => {
       const seating = seatingOf(ids.length, variants, isPadded);
-      const length = seating.common + seating.each + horizon - Number(!isPadded);
-      const longest = await requestFor(model, prompt, range(length - ids.length).fill(ids[ids.length - 1]));
-      const network = await networkOf(
-        model,
-        longest.feed,
-        { rows: range(length), isOrdinal: true },
-        job.options.signal,
-      );
-      expectNextTokens(model, network);
-      const isStepped = await servesEveryStep(model, prompt, ids, network, options);
-      return new Decoder(model, prompt, ids, network, isStepped ? seating : undefined, options);
+      const later = seating.common + seating.each + horizon - Number(!isPadded) - ids.length;
+      const filler = range(later).map((at) => ids[at % ids.length]);
+      const lengths = await Lengths.of(model, prompt, filler, job);
+      await expectLanguageModel(model, prompt, lengths.network, job);
+      const limits = await steppingOf(model, lengths, Math.min(later, Number(ids.length === 1)), options);
+      return new Decoder(model, prompt, ids, lengths, limits && { seating, limits }, options);
     };
     // Padding may be more than the model has room for, or reach a length at which its graph changes.
     const padded = await lowered(true).catch((error) =>
       error instanceof InputError ? undefined : Promise.reject(error),
     );
-    const decoder = padded?.isCausal ? padded : await lowered(false);
-    if (variants && !decoder.isCausal)
+    const decoder = padded?.stepper ? padded : await lowered(false);
+    if (variants && !decoder.stepper)
       throw new InputError("versions of a prompt need a model whose graph is causal, and the same at every length");
     return decoder;
   }
 
-  get isCausal(): boolean {
-    return this.stepper !== undefined;
+  /** Whether `network` gives the model's own result after this many tokens, at any embeddings. */
+  async isExactAt(depth: number): Promise<boolean> {
+    return this.stepping?.limits.size === 0 && this.lengths.servesFor(depth);
   }
 
-  /** How many texts it is best to advance side by side. */
-  get batch(): number {
-    return this.stepper?.batch ?? PLAIN_BATCH;
-  }
-
-  /** A graph that is not recognisably causal is run afresh on each whole text. */
+  /** Where the graph is not recognisably causal, or differs at that length, each whole text is run afresh. */
   private async logits(prefixes: readonly Prefix[]): Promise<Float64Array[]> {
-    if (this.stepper) return this.stepper.logits(prefixes);
-    const requests = await together(prefixes.map(({ ids }) => requestFor(this.model, this.prompt, ids)));
-    return (await runAll(this.model, requests, this.options.job)).map(({ values }) => values);
+    const { model, prompt, stepper, lengths, options } = this;
+    const results = new Map<Prefix, Float64Array>();
+    if (stepper && !stepper.hasLeaked) {
+      const served: Prefix[] = [];
+      for (const prefix of prefixes)
+        if (options.provesNothing || (await lengths.servesFor(prefix.depth))) served.push(prefix);
+      const logits = served.length > 0 ? await stepper.logits(served) : [];
+      if (!stepper.hasLeaked) for (const [i, prefix] of served.entries()) results.set(prefix, logits[i]);
+    }
+    const rest = prefixes.filter((prefix) => !results.has(prefix));
+    const requests = rest.map(async ({ ids }) => ({
+      feed: await feedAfter(model, prompt, ids),
+      view: { rows: [prompt.last() + ids.length], isOrdinal: true },
+    }));
+    for (const [i, { values }] of (await runAll(model, await together(requests), options.job)).entries())
+      results.set(rest[i], values);
+    return prefixes.map((prefix) => results.get(prefix) as Float64Array);
   }
 
   private async compute(prefixes: readonly Prefix[]): Promise<Distribution[]> {
@@ -189,11 +183,4 @@ export class Decoder {
   dispose(): void {
     this.stepper?.dispose();
   }
-}
-
-/** The tokens that vary are the generated ones, so an encoder's become constants. */
-async function requestFor(model: Model, prompt: Prompt, ids: readonly number[]): Promise<Request> {
-  const { feed } = await prompt.followedBy(ids);
-  const main = portFor(model, "decoder ids")?.name ?? feed.main;
-  return { feed: { ...feed, main }, view: { rows: [prompt.last() + ids.length], isOrdinal: true } };
 }

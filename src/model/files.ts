@@ -17,14 +17,45 @@ export async function readJson(folders: readonly string[], name: string): Promis
   return path === undefined ? undefined : { ...(parseJson(await readText(path), path) as Json) };
 }
 
+/** Before a configuration listed its added tokens, transformers kept those, and the special ones, in two other files. */
+export async function readTokenizerConfig(folders: readonly string[]): Promise<Json> {
+  const config = (await readJson(folders, "tokenizer_config.json")) ?? {};
+  if ("added_tokens_decoder" in config) return config;
+  const special = (await readJson(folders, "special_tokens_map.json")) ?? {};
+  const additional = [config, special].flatMap(({ additional_special_tokens: list }) => list ?? []);
+  return {
+    ...config,
+    ...special,
+    additional_special_tokens: additional,
+    added_tokens: await readJson(folders, "added_tokens.json"),
+  };
+}
+
 /** A tokenizer is named by its file, or by the folder of its tokenizer.json. */
 export const tokenizerFile = (given: string): string =>
   /\.json$/i.test(given) ? given : join(given, "tokenizer.json");
 
-/** A line for a shell, in which a path or a server's text stays one word. */
-export function exportCommand(model: string, task = "text-classification"): string {
+/** Optimum's task for a model's class or, failing that, for its kind on the Hub. */
+const TASKS: readonly [RegExp, string][] = [
+  [/ForSequenceClassification|^(text-classification|text-ranking|zero-shot-classification)$/, "text-classification"],
+  [
+    /ForConditionalGeneration|T5WithLMHeadModel|MarianMTModel|^(text2text-generation|translation|summarization)$/,
+    "text2text-generation",
+  ],
+  [/ForMaskedLM|^fill-mask$/, "fill-mask"],
+  [/ForCausalLM|LMHeadModel|^text-generation$/, "text-generation"],
+  [/ForTokenClassification|^token-classification$/, "token-classification"],
+  [/ForQuestionAnswering|^question-answering$/, "question-answering"],
+  [/ForImageClassification|^image-classification$/, "image-classification"],
+  [/Model$|^(feature-extraction|sentence-similarity)$/, "feature-extraction"],
+];
+
+/** A line for a shell, in which a path stays one word. With no task, Optimum looks it up itself. */
+export function exportCommand(model: string, architectures: unknown, kind?: string): string {
   const word = (text: string): string => (/^[\w./-]+$/.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`);
-  return `optimum-cli export onnx -m ${word(model)} --task ${word(task)} ${word(`${basename(resolve(model))}-onnx`)}`;
+  const [task] = [architectures, kind].flatMap((name) => TASKS.find(([names]) => names.test(`${name}`))?.[1] ?? []);
+  const target = word(`${basename(resolve(model))}-onnx`);
+  return `optimum-cli export onnx -m ${word(model)} ${task ? `--task ${task} ` : ""}${target}`;
 }
 
 /** The files that make up a model, in order of preference. A decoder with a cache alone cannot take a first step. */
@@ -50,8 +81,15 @@ async function modelFilesIn(folder: string): Promise<string[]> {
     const names: string[] = await readdir(join(folder, place)).catch(() => []);
     found.push(...names.filter((name) => /\.onnx$/i.test(name)).map((name) => place + name));
   }
-  if (found.length === 0)
-    throw new InputError(`${folder} holds no .onnx file; export one with: ${exportCommand(folder)}`);
+  if (found.length === 0) {
+    // Optimum cannot look up the task of a folder.
+    const command = exportCommand(
+      folder,
+      (await readJson([folder], "config.json"))?.architectures,
+      "text-classification",
+    );
+    throw new InputError(`${folder} holds no .onnx file; export one with: ${command}`);
+  }
   const chosen = chooseModel(found);
   const paths = (chosen ?? found).map((name) => join(folder, name));
   if (!chosen) throw new InputError(`${folder} holds several models; name one of ${paths.join(", ")}`);

@@ -4,6 +4,7 @@ import { InputError } from "../errors.js";
 import { nodesOf } from "../graph/ir.js";
 import { unsupportedIn } from "../graph/ops/index.js";
 import { allNodes, type Port } from "../onnx/model.js";
+import { expectFields } from "../validate.js";
 import { trialSequence } from "./feed.js";
 import { completeFeed } from "./mask.js";
 import { type LoadOptions, labelsOf, Model, type ModelSource, maxTokensOf, readModel } from "./model.js";
@@ -14,6 +15,8 @@ export interface Inspection {
   readonly supported: boolean;
   /** Why it is not. */
   readonly problems: string[];
+  /** For a model from the Hugging Face Hub. */
+  readonly commit?: string;
   readonly opset: number;
   readonly parameters: number;
   readonly inputs: (Port & { readonly role?: Role })[];
@@ -43,6 +46,7 @@ async function fusedOperations(model: Model): Promise<string[]> {
 }
 
 export async function inspect(source: ModelSource | Model, options?: LoadOptions): Promise<Inspection> {
+  if (source instanceof Model) expectFields(options ?? {}, "the options", ["signal", "onProgress"]);
   const files = source instanceof Model ? source.files : await readModel(source, options);
   const { opset, weights, inputs, outputs } = files.onnx;
   const problems = unsupportedIn(files.onnx);
@@ -58,6 +62,7 @@ export async function inspect(source: ModelSource | Model, options?: LoadOptions
   return {
     supported: problems.length === 0,
     problems,
+    ...(files.commit && { commit: files.commit }),
     opset,
     parameters: [...weights.values()].reduce((count, { values }) => count + values.size, 0),
     inputs: inputs.map((port) => ({ ...port, role: model?.roles.get(port) })),

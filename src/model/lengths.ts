@@ -1,19 +1,34 @@
-// One graph stands for texts of several lengths only if nothing in it changes with the length, as scaled RoPE can.
-//
-// A real text may hide such a change: with one token repeated, every position has the same values. So graphs are compared
-// at a random point too.
+// One causal graph stands for texts of several lengths only if nothing in it changes with the length, as scaled RoPE can.
 
+import { range } from "../../kernels/shape.js";
+import { finishWithPauses } from "../../kernels/task.js";
 import { Tensor } from "../../kernels/tensor.js";
 import { evaluate } from "../graph/evaluate.js";
+import type { Node } from "../graph/ir.js";
+import { type Feed, mainValues } from "../graph/lower.js";
 import { sliceRows } from "../graph/slice.js";
+import { startsAlike, type Trace, type Traced } from "../graph/trace.js";
 import { lengthOf } from "../search/balls.js";
 import type { Job } from "../search/job.js";
 import { normal } from "../search/random.js";
-import type { Network } from "./network.js";
+import { type Model, portFor } from "./model.js";
+import { embed, type Network, networkOf } from "./network.js";
 
-/** Noise about as large as `like`'s entries. A longer input gets the same noise at its start. */
-export function probeAround(centre: Float64Array, like: Float64Array): Float64Array {
-  const [next, size] = [normal(1), lengthOf(like, 2) / Math.sqrt(like.length) || 1];
+/** The model's inputs for the prompt and some tokens after it, and the row of the prompt's last token. */
+export interface Prompt {
+  last(): number;
+  followedBy(ids: readonly number[]): Promise<{ readonly feed: Feed }>;
+}
+
+/** The tokens that vary are the generated ones, so an encoder's become constants. */
+export async function feedAfter(model: Model, prompt: Prompt, ids: readonly number[]): Promise<Feed> {
+  const { feed } = await prompt.followedBy(ids);
+  return { ...feed, main: portFor(model, "decoder ids")?.name ?? feed.main };
+}
+
+/** A real text may hide a difference: with one token repeated, every position has the same values. This one is random. */
+export function probeAround(centre: Float64Array): Float64Array {
+  const [next, size] = [normal(1), lengthOf(centre, 2) / Math.sqrt(centre.length) || 1];
   return centre.map((value) => value + size * next());
 }
 
@@ -23,19 +38,95 @@ export function agree(some: Float64Array, others: Float64Array, { options }: Job
   return some.every((logit, i) => Math.abs(logit - others[i]) <= tolerance * (1 + Math.abs(logit)));
 }
 
-/** Whether `long`, a causal graph with every row, gives what `short` gives for its last. `x` is an input of `long`. */
-export async function startsAs(long: Network, short: Network, x: Float64Array, job: Job): Promise<boolean> {
-  const { rows, width } = short.input;
-  const plan = await job.plan(`${long.key} starts as ${short.key}`, function* () {
-    const [input, { builder }] = [Tensor.input("x", [long.input.rows, width]), long];
-    return {
-      own: yield* evaluate(short.root, input.view([rows, width], input.strides)),
-      first: yield* evaluate(sliceRows(builder.select(long.root, [rows - 1]), builder), input),
+/** What is known of one graph, from all the prompts that have shared it. */
+interface Known {
+  readonly agreements: Map<number, boolean>;
+  /** The shortest text on which it has been run beside that text's own graph, and agreed. */
+  shortest?: Traced;
+}
+
+const known = new WeakMap<Node, Known>();
+
+/** The graph for a prompt and all of `ids`, as a stand-in for those with fewer of them. */
+export class Lengths {
+  private constructor(
+    private readonly model: Model,
+    private readonly prompt: Prompt,
+    private readonly ids: readonly number[],
+    private readonly job: Job,
+    private readonly tensor: string | undefined,
+    private readonly feed: Feed,
+    readonly network: Network,
+  ) {}
+
+  /** Its network has the rows from `firstRow` on. */
+  static async of(
+    model: Model,
+    prompt: Prompt,
+    ids: readonly number[],
+    job: Job,
+    { firstRow = 0, tensor }: { firstRow?: number; tensor?: string } = {},
+  ): Promise<Lengths> {
+    const feed = await feedAfter(model, prompt, ids);
+    const view = {
+      tensor,
+      rows: range(prompt.last() + 1 + ids.length).slice(firstRow),
+      isOrdinal: true,
+      isTraced: true,
     };
-  });
-  for (const point of [x, probeAround(x, x)]) {
-    const { own, first } = await job.run(plan, { x: point }, { isLast: point !== x });
-    if (!agree(own, first, job)) return false;
+    return new Lengths(model, prompt, ids, job, tensor, feed, await networkOf(model, feed, view, job.options.signal));
   }
-  return true;
+
+  /** Whether it gives what `short` gives for its last row, which is `missing` rows before this graph's last. */
+  private async runsAlike(short: Network, missing: number): Promise<boolean> {
+    const [{ job, network: long }, { rows, width }] = [this, short.input];
+    const plan = await job.plan(`${long.key} starts as ${short.key}`, function* () {
+      const [input, { builder, root }] = [Tensor.input("x", [long.input.rows, width]), long];
+      return {
+        own: yield* evaluate(short.root, input.view([rows, width], input.strides)),
+        first: yield* evaluate(sliceRows(builder.select(root, [root.rows - 1 - missing]), builder), input),
+      };
+    });
+    const x = embed(long, mainValues(this.feed));
+    for (const point of [x, probeAround(x)]) {
+      const { own, first } = await job.run(plan, { x: point }, { isLast: point !== x });
+      if (!agree(own, first, job)) return false;
+    }
+    return true;
+  }
+
+  /**
+   * Every constant is compared at every length. That leaves what an operator takes from a shape by itself, as a mean over
+   * positions does, so the two graphs are also run on the shortest text.
+   */
+  private async compare(count: number, state: Known): Promise<boolean> {
+    const { model, prompt, ids, job, tensor, network } = this;
+    const [feed, length] = [await feedAfter(model, prompt, ids.slice(0, count)), prompt.last() + 1 + count];
+    const { signal } = job.options;
+    let { shortest } = state;
+    if (!shortest || length < shortest.length) {
+      const short = await networkOf(
+        model,
+        feed,
+        { tensor, rows: [length - 1], isOrdinal: true, isTraced: true },
+        signal,
+      );
+      if (!(await this.runsAlike(short, ids.length - count))) return false;
+      shortest = { trace: short.trace as Trace, length };
+      // One token alone has no position to speak of, so it vouches for no other length.
+      if (length > 1) state.shortest = shortest;
+    }
+    const long = { trace: network.trace as Trace, length: prompt.last() + 1 + ids.length };
+    return finishWithPauses(startsAlike(long, shortest, length, feed.values, model.files.onnx.opset), signal);
+  }
+
+  /** Whether it serves for the prompt and `count` tokens. Lengths are cheapest to ask about from the shortest up. */
+  async servesFor(count: number): Promise<boolean> {
+    const [{ root }, length] = [this.network, this.prompt.last() + 1 + count];
+    const state = known.get(root) ?? { agreements: new Map() };
+    known.set(root, state);
+    if (count < this.ids.length && !state.agreements.has(length))
+      state.agreements.set(length, await this.compare(count, state));
+    return state.agreements.get(length) ?? true;
+  }
 }

@@ -10,11 +10,12 @@ import { readOnnx } from "../onnx/read.js";
 import { ProgramCache } from "../search/cache.js";
 import { readBytes, readText } from "../text/read.js";
 import { Tokenizer } from "../text/tokenizer.js";
-import { findFile, type Json, locateModel, readJson, tokenizerFile } from "./files.js";
+import { expectFields, isString, optional } from "../validate.js";
+import { findFile, type Json, locateModel, readJson, readTokenizerConfig, tokenizerFile } from "./files.js";
 import { type FetchOptions, fetchModel, isRemote } from "./hub.js";
 import { type Role, rolesOf } from "./roles.js";
 
-/** The path of an `.onnx` file or of a folder, `hf:OWNER/NAME`, or the bytes of an `.onnx` file. */
+/** The path of an `.onnx` file or of a folder, `hf:OWNER/NAME` with any `@REVISION`, or the bytes of an `.onnx` file. */
 export type ModelSource = string | URL | Uint8Array | ArrayBuffer;
 
 export interface LoadOptions extends FetchOptions {
@@ -26,6 +27,8 @@ export interface ModelFiles {
   readonly onnx: OnnxModel;
   /** Its ONNX files. None, if it was given as bytes. */
   readonly paths: readonly string[];
+  /** Its commit on the Hugging Face Hub, if it came from there. */
+  readonly commit?: string;
   /** Where the tokenizer was looked for. */
   readonly folders: readonly string[];
   readonly config: Json;
@@ -36,8 +39,11 @@ export interface ModelFiles {
 }
 
 export async function readModel(given: ModelSource, options: LoadOptions = {}): Promise<ModelFiles> {
-  const { tokenizer } = options;
-  const source = isRemote(given) ? await fetchModel(given, options) : given;
+  expectFields(options, "the options", ["tokenizer", "signal", "onProgress"]);
+  const { tokenizer, signal } = options;
+  optional("tokenizer", tokenizer, "a path", isString);
+  const fetched = isRemote(given) ? await fetchModel(given, options) : undefined;
+  const source = fetched?.folder ?? given;
   let onnx: OnnxModel;
   let [own, paths]: string[][] = [[], []];
   if (source instanceof Uint8Array || source instanceof ArrayBuffer)
@@ -45,7 +51,7 @@ export async function readModel(given: ModelSource, options: LoadOptions = {}): 
   else if (typeof source === "string" || source instanceof URL) {
     ({ paths, folders: own } = await locateModel(source instanceof URL ? fileURLToPath(source) : source));
     const parts: OnnxModel[] = [];
-    for (const path of paths) parts.push(await readOnnx(await readBytes(path), path));
+    for (const path of paths) parts.push(await readOnnx(await readBytes(path, signal), path));
     onnx = parts.reduce(encoderDecoder);
   } else throw new InputError("a model is a path, the bytes of an ONNX file, or the result of loadModel()");
 
@@ -57,11 +63,12 @@ export async function readModel(given: ModelSource, options: LoadOptions = {}): 
   return {
     onnx,
     paths,
+    commit: fetched?.commit,
     folders,
     config: (await readJson([...own, ...folders], "config.json")) ?? {},
     tokenizerJson: await readJson(folders, basename(file ?? "tokenizer.json")),
     tokenizerConfig: {
-      ...(await readJson(configured, "tokenizer_config.json")),
+      ...(await readTokenizerConfig(configured)),
       ...(template && { chat_template: await readText(template) }),
     },
     generationConfig: (await readJson([...own, ...folders], "generation_config.json")) ?? {},
@@ -133,8 +140,8 @@ export class Model {
 
   /** @internal */
   get tokenizer(): Tokenizer | undefined {
-    const { tokenizerJson, tokenizerConfig } = this.files;
-    this.parsed ??= tokenizerJson && new Tokenizer(tokenizerJson, tokenizerConfig);
+    const { tokenizerJson, tokenizerConfig, config } = this.files;
+    this.parsed ??= tokenizerJson && new Tokenizer(tokenizerJson, tokenizerConfig, config);
     return this.parsed;
   }
 

@@ -8,9 +8,10 @@ import { valuesOf } from "../graph/host.js";
 import type { Node } from "../graph/ir.js";
 import { type Feed, type Lowered, lower, mainValues } from "../graph/lower.js";
 import { optimise } from "../graph/optimise.js";
+import { Trace } from "../graph/trace.js";
 import type { Host } from "../onnx/model.js";
 import { Recent } from "../search/recent.js";
-import { type Model, portFor } from "./model.js";
+import type { Model } from "./model.js";
 
 /** Which values are wanted. */
 export interface View {
@@ -20,6 +21,8 @@ export interface View {
   readonly rows?: readonly number[];
   /** Whether only the order within a row matters. A last softmax keeps it, so bounding that would only lose. */
   readonly isOrdinal?: boolean;
+  /** Whether the network keeps its `trace`. */
+  readonly isTraced?: boolean;
 }
 
 /** A last operation that keeps the order within each row. */
@@ -34,6 +37,7 @@ export interface Network extends Omit<Lowered, "output"> {
   readonly outputShape: Shape;
   /** Set if the tensor is this function of `root`, and not `root` itself. */
   readonly ending?: Ending;
+  readonly trace?: Trace;
 }
 
 /** Batched evaluation takes one for each length of text. */
@@ -48,14 +52,15 @@ export function splitEnding(output: Node): { logits: Node; ending?: Ending } {
 
 function* lowerNetwork({ files: { onnx } }: Model, feed: Feed, view: View): Task<Omit<Network, "key">> {
   const name = view.tensor ?? (onnx.outputs.find((port) => port.name === "logits") ?? onnx.outputs[0]).name;
-  const { output, ...lowered } = yield* lower(onnx, feed, name);
+  const trace = view.isTraced ? new Trace() : undefined;
+  const { output, ...lowered } = yield* lower(onnx, feed, name, trace);
   const { rows = range(output.rows), isOrdinal } = view;
   if (rows.some((row) => row >= output.rows))
     throw new InputError(`"${name}" has shape [${lowered.outputShape}], and not a row for each token`);
   const { logits, ending } = isOrdinal ? splitEnding(output) : { logits: output, ending: undefined };
   const root = yield* optimise(lowered.builder.select(logits, rows), lowered.builder);
   if (!root.varies) throw new InputError(`"${name}" does not depend on the perturbed input`);
-  return { ...lowered, name, root, ending };
+  return { ...lowered, name, root, ending, trace };
 }
 
 const networks = new WeakMap<Model, Recent<string, Omit<Network, "key">>>();
@@ -80,19 +85,6 @@ export async function networkOf(model: Model, feed: Feed, view: View = {}, signa
   if (`${own.reading}` === `${shared.reading}`) return { ...own, key: marked };
   const key = `${marked} ${ids}`;
   return { ...(await recent.obtain(key, make, signal)), reading: "all", key };
-}
-
-/** An encoder's features, or a tagger's labels, must not be read as the logits of the first few tokens. */
-export function expectNextTokens(model: Model, { name, root, outputShape, table }: Network): void {
-  const [vocabulary, { architectures, causal }] = [table?.shape[0] ?? 0, model.files.config];
-  // The table is an encoder's, and its decoder may know fewer tokens.
-  const least = portFor(model, "decoder ids") ? 0 : vocabulary / 2;
-  if (root.width > vocabulary || root.width <= least || name.includes("hidden_state"))
-    throw new InputError(
-      `"${name}" has shape [${outputShape}], which is not a score for each token; export a model for text generation`,
-    );
-  if (/ForMaskedLM|ForPreTraining|WithLMHeadModel/.test(`${architectures}`) && !causal)
-    throw new InputError("a masked language model scores the tokens that it is given, and not the next one");
 }
 
 /** Texts of one shape share a graph if this is the same for them. */

@@ -4,6 +4,7 @@ import { type Block, BYTES_PER_VALUE } from "../../kernels/device.js";
 import { range } from "../../kernels/shape.js";
 import { finishWithPauses } from "../../kernels/task.js";
 import { Tensor } from "../../kernels/tensor.js";
+import type { Causality } from "../graph/causal.js";
 import type { Node } from "../graph/ir.js";
 import { evaluateStep, fixedParts, type Step, slotWidth } from "../graph/step.js";
 import { rowOf } from "../search/balls.js";
@@ -11,6 +12,7 @@ import type { Job } from "../search/job.js";
 import type { Prefix } from "../text/prefix.js";
 import { batchSizeFor, checkFinite } from "./batch.js";
 import { embed, type Network } from "./network.js";
+import { Slots } from "./slots.js";
 
 /** Versions of a prompt. Each has a vector of its own added to its word embeddings at `positions`. */
 export interface Variants {
@@ -43,17 +45,25 @@ export interface StepperOptions {
   readonly later: number;
   /** The most texts of each version that advance side by side. */
   readonly width?: number;
+  /** The layers whose masks may prove too weak. */
+  readonly limits: Causality;
   readonly job: Job;
 }
 
 /** What the pool and a batch's logits may take together, and the most tokens in a batch. */
 const [POOL_BYTES, LARGEST_BATCH] = [{ cpu: 640 * 2 ** 20, gpu: 8 * 2 ** 30 }, 512];
 
+/** The share of the memory limit that they may take. */
+const POOL_SHARE = 1 / 8;
+
+/** What the host keeps for each token of a text, with the garbage collector's slack; and its copies of a row of logits, with the device's. */
+const [TOKEN_BYTES, LOGIT_COPIES] = [4096, 4];
+
 /** From 2 up to this many tokens, a step only streams the weights, and takes the same time. */
 const SMALLEST_BATCH = 4;
 
-/** A step reads this many of a text's own tokens, or this factor more, and so on. */
-const [FIRST_REACH, REACH_STEP] = [16, 4];
+/** A step reads this many of a text's own tokens, or four times more; and, once they cost more than compiling, twice. */
+const [FIRST_REACH, LONG_REACH] = [16, 64];
 
 /** A pool's name, which its programs hold, so that the next prompt can use them too. One stepper has it at a time. */
 interface Lane {
@@ -70,16 +80,18 @@ interface Row {
   readonly slot: number;
   /** None for a token that all versions share, or that pads a batch. */
   readonly group?: number;
-  /** The slots of its text after the prompt, up to itself. */
-  readonly lineage?: readonly number[];
+  /** How many tokens of its text follow the prompt, up to itself. */
+  readonly depth?: number;
 }
 
 export class Stepper {
   /** The most prefixes in one call. */
   readonly batch: number;
-  /** The prefixes whose last token is in the pool, from the least recently used. */
-  private readonly slots = new Map<Prefix, number>();
-  private readonly capacity: number;
+  /** Set once a token may have had some weight on a later one, so that the model's own results would differ. */
+  hasLeaked = false;
+  private readonly slots: Slots;
+  /** By layer, the largest norms so far. */
+  private readonly norms = new Map<Node, Float64Array>();
   private readonly firstSlot: number;
   private readonly laneKey: string;
   private readonly lane: Lane;
@@ -93,13 +105,14 @@ export class Stepper {
   ) {
     const [{ root }, { seating, later, width = LARGEST_BATCH, job }] = [network, options];
     const { device, maxMemory, narrowing } = job.options;
-    const each = (later * slotWidth(root) + 2 * root.width) * BYTES_PER_VALUE;
-    const fitting = Math.min(POOL_BYTES[device.processor], maxMemory / 4, device.availableBytes() / 4) / each;
-    const most = Math.min(LARGEST_BATCH, width * seating.groups);
-    this.batch = Math.min(most, Math.max(SMALLEST_BATCH, 2 ** Math.floor(Math.log2(fitting))));
-    this.capacity = this.batch * later;
+    const each = later * TOKEN_BYTES + (later * slotWidth(root) + LOGIT_COPIES * root.width) * BYTES_PER_VALUE;
+    const allowed = Math.min(maxMemory * POOL_SHARE, device.availableBytes() / 4) / each;
+    const fitting = Math.min(Math.max(SMALLEST_BATCH, POOL_BYTES[device.processor] / each), Math.max(1, allowed));
+    this.batch = Math.min(LARGEST_BATCH, width * seating.groups, 2 ** Math.floor(Math.log2(fitting)));
+    // Without attention, a token needs none of those before it.
+    this.slots = new Slots(slotWidth(root) > 0 ? this.batch * later : 0);
     this.firstSlot = seating.common + seating.groups * seating.each;
-    this.laneKey = JSON.stringify([seating, this.capacity, narrowing]);
+    this.laneKey = JSON.stringify([seating, this.slots.capacity, narrowing, options.limits.size]);
     this.lane = idleLanes.get(root)?.get(this.laneKey) ?? { id: lanes++, state: new Float64Array() };
     idleLanes.get(root)?.delete(this.laneKey);
   }
@@ -131,14 +144,14 @@ export class Stepper {
 
   /** The logits after each row, or after those that are `wanted`. A version has at most `seats` of the rows. */
   private async run(x: Float64Array, rows: readonly Row[], seats: number, wanted?: number[]): Promise<Float64Array[]> {
-    const [{ job, prompt, seating, later }, { root, input }, { lane }] = [this.options, this.network, this];
+    const [{ job, prompt, seating, later, limits }, { root, input }, { lane }] = [this.options, this.network, this];
     const { common, groups, each } = seating;
-    const deepest = Math.max(...rows.map(({ lineage = [] }) => lineage.length));
+    const deepest = slotWidth(root) > 0 ? Math.max(...rows.map(({ depth = 0 }) => depth)) : 0;
     let reach = deepest && FIRST_REACH;
-    while (reach < deepest) reach *= REACH_STEP;
+    while (reach < deepest) reach *= reach < LONG_REACH ? 4 : 2;
     reach = Math.min(reach, later);
     // One slot more takes what the padding writes.
-    const [size, shape] = [rows.length, [this.firstSlot + this.capacity + 1, Math.max(1, slotWidth(root))]];
+    const [size, shape] = [rows.length, [this.firstSlot + this.slots.capacity + 1, Math.max(1, slotWidth(root))]];
     lane.fixed ??= await this.computeFixed();
     const [pool, fixed] = [Tensor.state(lane.state, shape), lane.fixed];
     const plan = await job.plan(`stepper ${lane.id} ${[size, seats, reach]}`, function* () {
@@ -147,6 +160,7 @@ export class Stepper {
         x: named("x", size, input.width),
         positions: named("positions", size),
         slots: named("slots", size),
+        lengths: named("lengths", size),
         places: named("places", common + each + reach),
         lineage: reach > 0 ? named("lineage", reach, size) : undefined,
         wanted: wanted && named("wanted", groups),
@@ -163,24 +177,48 @@ export class Stepper {
         pool,
         fixed,
       };
-      return { logits: yield* evaluateStep(root, step) };
+      return yield* evaluateStep(root, step, [...limits.keys()]);
     });
     const lists = {
       positions: rows.map(({ position }) => position),
       slots: rows.map(({ slot }) => slot),
+      lengths: rows.map(({ position }) => Math.max(position + 1, prompt.length)),
       // The prompt's padding stands last once tokens are generated, where none of them sees it.
       places: [
         ...range(common + each).map((place) => (place < prompt.length || reach === 0 ? place : root.rows - 1)),
         ...range(reach).map((depth) => prompt.length + depth),
       ],
-      lineage: range(reach).flatMap((depth) => rows.map(({ lineage, slot }) => lineage?.[depth] ?? slot)),
       wanted: wanted ?? [],
       ...(each > 0 && this.seated(rows, seats)),
     };
     const inputs = Object.fromEntries(Object.entries(lists).map(([name, list]) => [name, Float64Array.from(list)]));
+    job.expectRoom(plan);
     this.pool ??= job.options.device.constant({ values: lane.state, size: shape[0] * shape[1] });
-    const { logits } = await job.run(plan, { ...inputs, x });
+    const { logits, ...norms } = await job.run(plan, { ...inputs, x, lineage: this.lineages(rows, reach) });
+    this.watch(norms);
     return range(logits.length / root.width).map((i) => rowOf(logits, i, root.width));
+  }
+
+  /** [depth, row]: the slots of each row's text after the prompt. Past the row itself, its own slot. */
+  private lineages(rows: readonly Row[], reach: number): Float64Array {
+    const table = new Float64Array(reach * rows.length);
+    for (const [i, { slot, depth = 0 }] of rows.entries()) {
+      for (let at = reach - 1, own = slot - this.firstSlot; at >= 0; at--) {
+        if (at < depth - 1) own = this.slots.parentOf(own);
+        table[at * rows.length + i] = this.firstSlot + own;
+      }
+    }
+    return table;
+  }
+
+  /** Any query may meet any later key, so the largest of each so far must keep within the limit together. */
+  private watch(outputs: Record<string, Float64Array>): void {
+    for (const [layer, limit] of this.options.limits) {
+      const norms = outputs[`norms ${layer.id}`].map((norm, i) => Math.max(norm, this.norms.get(layer)?.[i] ?? 0));
+      const heads = norms.length / 2;
+      this.norms.set(layer, norms);
+      this.hasLeaked ||= !range(heads).every((head) => norms[head] * norms[heads + head] < limit);
+    }
   }
 
   /** The logits after each version of the prompt. Padding repeats its last token. */
@@ -207,10 +245,10 @@ export class Stepper {
     const { prompt, seating, width = LARGEST_BATCH } = this.options;
     const size = Math.min(this.batch, Math.max(SMALLEST_BATCH, batchSizeFor(prefixes.length)));
     const rows = range(size).map((i): Row => {
-      if (i >= prefixes.length) return { position: prompt.length, slot: this.firstSlot + this.capacity };
-      const lineage = prefixes[i].lineage.map((prefix) => this.slots.get(prefix) as number);
-      const [slot, group] = [lineage[lineage.length - 1], prefixes[i].version];
-      return { position: prompt.length + lineage.length - 1, slot, group, lineage };
+      const spare = this.firstSlot + this.slots.capacity;
+      if (i >= prefixes.length) return { position: prompt.length, slot: spare };
+      const [{ depth, version: group }, slot] = [prefixes[i], this.slots.of(prefixes[i])];
+      return { position: prompt.length + depth - 1, slot: slot < 0 ? spare : this.firstSlot + slot, group, depth };
     });
     const counts = range(seating.groups).map((group) => rows.filter((row) => row.group === group).length);
     const seats = seating.each > 0 && Math.max(...counts) <= width ? Math.min(size, width) : size;
@@ -218,30 +256,11 @@ export class Stepper {
     return (await this.run(embed(this.network, ids), rows, seats)).slice(0, prefixes.length).map(checkFinite);
   }
 
-  /** Gives a slot to each prefix that has none, in place of the one least recently used. Returns those. */
-  private admit(needed: ReadonlySet<Prefix>): Prefix[] {
-    const { slots } = this;
-    for (const prefix of needed) {
-      const slot = slots.get(prefix);
-      if (slot !== undefined && slots.delete(prefix)) slots.set(prefix, slot);
-    }
-    const missing = [...needed].filter((prefix) => !slots.has(prefix));
-    for (const prefix of missing) {
-      const [oldest, slot] =
-        slots.size < this.capacity
-          ? [prefix, this.firstSlot + slots.size]
-          : (slots.entries().next().value as [Prefix, number]);
-      slots.delete(oldest);
-      slots.set(prefix, slot);
-    }
-    return missing;
-  }
-
   /** Earlier tokens that are not in the pool are computed too. A token can share a batch with those that follow it. */
   async logits(prefixes: readonly Prefix[]): Promise<Float64Array[]> {
     this.first ??= await this.readPrompt();
     const { first } = this;
-    const missing = this.admit(new Set(prefixes.flatMap(({ lineage }) => lineage)));
+    const missing = this.slots.capacity > 0 ? this.slots.admit(prefixes) : [];
     const wanted = new Set(prefixes.filter(({ depth }) => depth > 0));
     const rows = [...new Set([...missing, ...wanted])].sort((a, b) => a.depth - b.depth);
     const results = new Map<Prefix, Float64Array>();

@@ -1,9 +1,20 @@
 // Checks the fields of a property, before any model is read.
 
 import { InputError } from "../errors.js";
+import { FORMATS } from "../text/read.js";
+import type { FileOptions } from "../text/table.js";
+import {
+  expectFields,
+  expectOneOf,
+  expectThat,
+  given,
+  isString,
+  listOf,
+  optional,
+  optionalCount,
+} from "../validate.js";
 import type { EditsProperty } from "./edits/types.js";
 import type { BoundsProperty, Constraint, Keeping, Perturbation, RobustnessProperty } from "./types.js";
-import { expectFields, expectOneOf, expectThat, given, isString, listOf, optional, optionalCount } from "./validate.js";
 
 const PERTURBATION = [
   "kind",
@@ -35,6 +46,18 @@ export function checkBalls({ positions, words, norm, eps }: Perturbation): void 
     (value) => Number.isFinite(value) && value >= 0,
   );
   if (norm !== undefined && norm !== Number.POSITIVE_INFINITY) expectOneOf([1, 2, "inf"], "norm", norm);
+}
+
+/** `isFile` says whether there is a file for them to be about, and `what` names the kind. */
+export function checkFileOptions(options: FileOptions, isFile: boolean, what: string): void {
+  const { format, textColumn, pairColumn, labelColumn, ignoreColumns } = options;
+  if (!isFile && given(format, textColumn, pairColumn, labelColumn, ignoreColumns) > 0)
+    throw new InputError(`a format and columns go with ${what}`);
+  if (format !== undefined) expectOneOf(FORMATS, "format", format);
+  const isColumn = (column: unknown): boolean => isString(column) || (Number.isInteger(column) && Number(column) >= 1);
+  for (const [name, column] of Object.entries({ textColumn, pairColumn, labelColumn }))
+    optional(name, column, "a column's name, or its number from 1", isColumn);
+  optional("ignoreColumns", ignoreColumns, "a list of columns' names, or of their numbers from 1", listOf(isColumn));
 }
 
 function checkPerturbation(property: Perturbation): void {

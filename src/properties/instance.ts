@@ -137,7 +137,7 @@ export class Instance {
     const plan = await this.plan("strain", function* (x) {
       const [resting, squares] = [new Map<Node, Tensor>(), [x.mul(0).sum(0, 1)]];
       yield* evaluate(root, Tensor.input("centre", x.shape), (node, value) => {
-        if (node.varies && ["norm", "attention", "activation"].includes(node.op)) resting.set(node, value);
+        if (node.varies && ["norm", "attention", "activation", "max"].includes(node.op)) resting.set(node, value);
         return value;
       });
       yield* evaluate(root, x, (node, value) => {

@@ -13,8 +13,8 @@ import { type Model, portFor, tokenizerOf } from "../model/model.js";
 import { toHost } from "../model/tensor.js";
 import { type Host, isFloat } from "../onnx/model.js";
 import type { Encoded } from "../text/tokenizer.js";
+import { expectThat } from "../validate.js";
 import type { BallResult, Draft, Perturbation } from "./types.js";
-import { expectThat } from "./validate.js";
 
 export interface Subject extends Balls {
   readonly feed: Feed;
@@ -52,13 +52,13 @@ function fromIds(model: Model, ids: readonly number[], ordinary?: number[]): Rea
   };
 }
 
-function fromText(model: Model, text: string, { pair, words }: Perturbation, given?: Encoded): Reading {
+async function fromText(model: Model, text: string, { pair, words }: Perturbation, given?: Encoded): Promise<Reading> {
   const tokenizer = tokenizerOf(model);
-  const encoded = given ?? tokenizer.encode(text, pair);
+  const encoded = given ?? (await tokenizer.encode(text, pair));
   const reading = fromIds(
     model,
     encoded.ids,
-    encoded.segments.flatMap(({ positions }) => positions),
+    encoded.segments.flatMap(({ spans }) => spans.map(({ position }) => position)),
   );
   const positions = words?.flatMap((word) => tokenizer.positionsOf(word, encoded)) ?? reading.positions;
   return { ...reading, sequence: { ...reading.sequence, types: encoded.types }, positions };

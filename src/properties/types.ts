@@ -130,6 +130,9 @@ export interface BaseResult {
   /** The GPU, or the CPU's GEMM library. */
   readonly device: string;
   readonly seconds: number;
+  /** For a model from the Hugging Face Hub, the commit that was used; and the same for scorers, by name. */
+  readonly commit?: string;
+  readonly scorerCommits?: Readonly<Record<string, string>>;
 }
 
 /** Of a property over balls. */

@@ -49,6 +49,9 @@ interface Running extends RunOptions {
 
 export const mebibytes = (bytes: number): string => `${Number((bytes / 2 ** 20).toPrecision(3))} MiB`;
 
+const refusal = (plan: Plan, limit: string): Error =>
+  new OutOfMemoryError(`it needs ${mebibytes(bytesOf(plan))}, and ${limit}`);
+
 export class Job {
   /** `meter` counts the operations that have run, here and in the jobs made by `beside`. */
   constructor(
@@ -86,22 +89,26 @@ export class Job {
     return cache.plans.obtain(`${narrowing} ${key}`, make, signal) as Promise<Plan<Output>>;
   }
 
+  /** Throws `OutOfMemoryError` if the plan is past the limits, whatever is free. */
+  expectRoom(plan: Plan): void {
+    const { maxMemory } = this.options;
+    if (bytesOf(plan) > maxMemory) throw refusal(plan, `the limit is ${mebibytes(maxMemory)}`);
+    if (!isAddressable(plan)) throw refusal(plan, "one tensor has more than 2^31 elements");
+  }
+
   /** Throws `OutOfMemoryError` before it allocates anything, if the plan does not fit. */
   private load(plan: Plan): Program {
     const { cache, device, maxMemory } = this.options;
-    const needed = bytesOf(plan);
-    const refuse = (limit: string): Error => new OutOfMemoryError(`it needs ${mebibytes(needed)}, and ${limit}`);
-    if (needed > maxMemory) throw refuse(`the limit is ${mebibytes(maxMemory)}`);
-    if (!isAddressable(plan)) throw refuse("one tensor has more than 2^31 elements");
+    this.expectRoom(plan);
     const loaded = cache.take(plan, device);
     if (loaded) return loaded;
     const fits = (): boolean => bytesOf(plan, device) <= device.availableBytes();
-    const spare = Math.min(MOST_IDLE_BYTES, maxMemory - needed);
+    const spare = Math.min(MOST_IDLE_BYTES, maxMemory - bytesOf(plan));
     // The weights that it shares with the programs that make room for it stay where they are.
     const kept = plan.buffers.flatMap((buffer) => (device.holds(buffer) ? device.constant(buffer as Constant) : []));
     try {
       while (!(fits() && cache.idleBytes(device) <= spare) && cache.trim());
-      if (!fits()) throw refuse(`${mebibytes(device.availableBytes())} is free`);
+      if (!fits()) throw refusal(plan, `${mebibytes(device.availableBytes())} is free`);
       return new Program(plan, device);
     } finally {
       for (const block of kept) device.disposeData(block);

@@ -4,7 +4,7 @@ import { existsSync } from "node:fs";
 import { readdir, stat } from "node:fs/promises";
 import { basename, extname, join } from "node:path";
 import { InputError } from "../errors.js";
-import { readText } from "../text/read.js";
+import { formatOf, readText } from "../text/read.js";
 import { readStored, wordOf } from "./journal.js";
 import { isModel, numberIn, rowsWithModels } from "./records.js";
 
@@ -73,7 +73,7 @@ async function fromJsonLines(path: string): Promise<Answered[]> {
 }
 
 async function fromFile(path: string): Promise<Answered[]> {
-  if (/\.jsonl$/i.test(path)) return fromJsonLines(path);
+  if (formatOf(path) === "jsonl") return fromJsonLines(path);
   const text = await readText(path);
   if (/^Result: /m.test(text)) return fromLog(text, path);
   const [, word] = /^\s*(sat|unsat|timeout|unknown|error)\s*(\(|$)/i.exec(text) ?? [];

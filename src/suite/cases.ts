@@ -3,9 +3,9 @@
 import { InputError, placed } from "../errors.js";
 import { CHATTING, type Chatting, checkChatting } from "../properties/chat/responder.js";
 import type { CaseProperty } from "../properties/chat/types.js";
-import { expectFields, expectThat, isString, optional, optionalCount } from "../properties/validate.js";
 import { keyed } from "../search/random.js";
 import { parseJson, readText } from "../text/read.js";
+import { expectFields, expectThat, isString, optional, optionalCount } from "../validate.js";
 
 /** It stands for one instance for each case in `file`. */
 export interface CasesProperty extends Chatting {

@@ -5,6 +5,7 @@ import { Worker } from "node:worker_threads";
 import { runCase } from "../case.js";
 import { certify } from "../certify.js";
 import { InputError, messageOf } from "../errors.js";
+import { isRemote } from "../model/hub.js";
 import { loadModel, type Model } from "../model/model.js";
 import { resolveOptions } from "../options.js";
 import type { Progress } from "../search/job.js";
@@ -34,7 +35,8 @@ async function withModels(entry: Entry, own: string): Promise<{ model: Model; pr
   }
   const modelFor = async (source: string, tokenizer?: string): Promise<Model> => {
     const { hash, bytes } = await hasher.model(source, tokenizer);
-    const found = loaded.get(hash) ?? { model: await loadModel(source, { tokenizer }), bytes };
+    const pinned = isRemote(source) ? (await hasher.fetched(source)).pinned : source;
+    const found = loaded.get(hash) ?? { model: await loadModel(pinned, { tokenizer }), bytes };
     loaded.set(hash, found);
     return found.model;
   };
@@ -53,7 +55,11 @@ async function run({ entry: listed, folder, hashes }: Task): Promise<Outcome> {
     for (const part of ["model", "property"] as const)
       if (found[part] !== hashes[part]) throw new Error(`the worker's files for the ${part} differ from the suite's`);
   };
-  await expectSameFiles();
+  // A worker outlives a suite, and the next may have a newer commit of a model.
+  await expectSameFiles().catch(() => {
+    hasher.refresh();
+    return expectSameFiles();
+  });
   const { model, property } = await withModels(entry, hashes.model);
   let row: number | undefined;
   const onProgress = ({ rows }: Progress): void => {

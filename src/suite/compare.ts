@@ -57,7 +57,30 @@ function likeness(a: Answered, b: Answered): number {
   return models && models + overlap(a.vnnlib, b.vnnlib);
 }
 
-/** Pairs that are each other's best match. An instance that is listed twice on both sides pairs off in order. */
+export const isSolved = ({ answer }: Answered): boolean => answer === "sat" || answer === "unsat";
+
+const contradicts = (a: Answered, b: Answered): boolean => isSolved(a) && isSolved(b) && a.answer !== b.answer;
+
+/** The runs of one instance pair off in order. Where one side ran it more often, its answers go before its failures. */
+function pairsOfRuns(ours: readonly Answered[], theirs: readonly Answered[]): Pair[] {
+  const [left, right] = [ours, theirs].map((runs) =>
+    ours.length === theirs.length ? [...runs] : runs.toSorted((a, b) => Number(isSolved(b)) - Number(isSolved(a))),
+  );
+  // Any run may contradict any other, so two that do are paired first.
+  const own = left.findIndex((run) => right.some((other) => contradicts(run, other)));
+  if (own >= 0) {
+    right.unshift(
+      ...right.splice(
+        right.findIndex((other) => contradicts(left[own], other)),
+        1,
+      ),
+    );
+    left.unshift(...left.splice(own, 1));
+  }
+  return left.slice(0, right.length).map((run, i) => ({ ours: run, theirs: right[i] }));
+}
+
+/** Pairs that are each other's best match. */
 function match(ours: readonly Answered[], theirs: readonly Answered[]): Pair[] {
   const groups = new Map<string, [Answered[], Answered[]]>();
   for (const [side, list] of [ours, theirs].entries()) {
@@ -76,20 +99,14 @@ function match(ours: readonly Answered[], theirs: readonly Answered[]): Pair[] {
   };
   const isOne = (list: readonly Answered[]): boolean =>
     list.every(({ onnx, vnnlib }) => onnx === list[0].onnx && vnnlib === list[0].vnnlib);
-  const taken = new Set<Answered>();
   return [...groups.values()].flatMap(([left, right]) =>
     left.flatMap((own) => {
       const candidates = bestFor(own, right);
-      const other = candidates.find((candidate) => !taken.has(candidate));
-      const rivals = other ? bestFor(other, left) : [];
-      if (!other || !rivals.includes(own) || !isOne(candidates) || !isOne(rivals)) return [];
-      taken.add(other);
-      return [{ ours: own, theirs: other }];
+      const rivals = candidates.length > 0 ? bestFor(candidates[0], left) : [];
+      return rivals[0] === own && isOne(candidates) && isOne(rivals) ? pairsOfRuns(rivals, candidates) : [];
     }),
   );
 }
-
-export const isSolved = ({ answer }: Answered): boolean => answer === "sat" || answer === "unsat";
 
 type Matching = Pick<Comparison, "unmatched"> & { readonly pairs: readonly Pair[] };
 

@@ -7,8 +7,8 @@ import { InputError, placed } from "../errors.js";
 import { checkOptions, type RunOptions } from "../options.js";
 import type { CaseProperty } from "../properties/chat/types.js";
 import type { Property } from "../properties/types.js";
-import { expectFields, expectThat, isString, optional } from "../properties/validate.js";
-import { parseJson, readText, textOf } from "../text/read.js";
+import { formatOf, parseJson, readText, textOf } from "../text/read.js";
+import { expectFields, expectThat, isString, optional } from "../validate.js";
 import { type CasesProperty, isCase, readCases } from "./cases.js";
 import { linesOf } from "./lines.js";
 import { readInstances } from "./records.js";
@@ -98,8 +98,8 @@ async function* fromJsonLines(path: string): AsyncGenerator<Listed> {
 export async function* readEntries(reading: Reading): AsyncGenerator<Entry> {
   const { file, set } = reading;
   if (set) yield* await entriesOf([{ ...set, property: { ...set.property, file: basename(file) } }, {}, ""], reading);
-  else if (/\.(jsonl?|ndjson)$/i.test(file))
-    for await (const listed of (/\.json$/i.test(file) ? fromJson : fromJsonLines)(file))
+  else if (formatOf(file)?.startsWith("json"))
+    for await (const listed of (formatOf(file) === "json" ? fromJson : fromJsonLines)(file))
       yield* await entriesOf(listed, reading);
   else
     for (const { onnx, vnnlib, timeout } of await readInstances(file))

@@ -1,7 +1,7 @@
 // Writes an ℓ∞ query on a text model for other verifiers: ONNX from the embeddings on, VNN-LIB, and an instances.csv.
 
 import { existsSync } from "node:fs";
-import { mkdir, writeFile } from "node:fs/promises";
+import { mkdir } from "node:fs/promises";
 import { join } from "node:path";
 import { range, sizeOf } from "../../kernels/shape.js";
 import { InputError, messageOf } from "../errors.js";
@@ -14,10 +14,11 @@ import { checkRobustness } from "../properties/check.js";
 import { chooseQuestion } from "../properties/claims/choose.js";
 import { subjectOf } from "../properties/subject.js";
 import type { RobustnessProperty } from "../properties/types.js";
-import { expectFields, expectThat } from "../properties/validate.js";
 import { exactly } from "../properties/vnnlib/linear.js";
 import { Job } from "../search/job.js";
 import { readBytes } from "../text/read.js";
+import { writeWhole } from "../text/write.js";
+import { expectFields, expectThat } from "../validate.js";
 
 export interface ExportOptions
   extends LoadOptions,
@@ -119,12 +120,13 @@ export async function exportQuery(options: ExportOptions): Promise<Exported> {
       sizeOf(network.outputShape),
     );
     const contents = [bytes, query, `${FILES[0]},${FILES[1]},${limits.timeout}\n`];
-    try {
-      await mkdir(out, { recursive: true });
-      for (const [i, file] of files.entries()) await writeFile(file, contents[i], { flag: "wx" });
-    } catch (cause) {
+    await mkdir(out, { recursive: true }).catch((cause) => {
       throw new InputError(`cannot write to ${out}: ${messageOf(cause)}`, { cause });
-    }
+    });
+    await writeWhole(
+      files.map((file, i) => [file, contents[i]]),
+      signal,
+    );
     return { files, label, positions };
   } finally {
     model.dispose();

@@ -6,7 +6,7 @@ import { dirname, join, resolve } from "node:path";
 import { pipeline } from "node:stream/promises";
 import { InputError, messageOf } from "../errors.js";
 import { findFile, locateModel, tokenizerFile } from "../model/files.js";
-import { COMPANIONS, type FetchOptions, fetchModel, isRemote } from "../model/hub.js";
+import { COMPANIONS, type Fetched, type FetchOptions, fetchModel, isRemote } from "../model/hub.js";
 import { locateExternal } from "../onnx/external.js";
 import { externalLocations } from "../onnx/read.js";
 import { readBytes } from "../text/read.js";
@@ -71,7 +71,20 @@ export async function located(entry: Entry, folder: string): Promise<Entry> {
 export class Hasher {
   private readonly known = new Map<string, { stamp: string; value: unknown }>();
 
+  private readonly downloads = new Map<string, Promise<Fetched>>();
+
   constructor(private readonly options: FetchOptions = {}) {}
+
+  /** The Hub is asked once, so that a whole suite has one commit of each model. */
+  fetched(source: string): Promise<Fetched> {
+    if (!this.downloads.has(source)) this.downloads.set(source, fetchModel(source, this.options));
+    return this.downloads.get(source) as Promise<Fetched>;
+  }
+
+  /** Has the Hub asked again. */
+  refresh(): void {
+    this.downloads.clear();
+  }
 
   private async remembered<T>(kind: string, path: string, make: () => Promise<T>): Promise<T> {
     try {
@@ -105,7 +118,7 @@ export class Hasher {
 
   /** Its ONNX files, their external data, and its tokenizer and configuration. */
   private async filesOf(source: string, tokenizer?: string): Promise<string[]> {
-    const { paths, folders } = await locateModel(isRemote(source) ? await fetchModel(source, this.options) : source);
+    const { paths, folders } = await locateModel(isRemote(source) ? (await this.fetched(source)).folder : source);
     const files = [...paths];
     for (const path of paths) {
       const names = await this.remembered(

@@ -9,7 +9,7 @@ import type { ResultOf } from "../certify.js";
 import { InputError } from "../errors.js";
 import { checkOptions, type RunOptions } from "../options.js";
 import type { CaseProperty, CaseResult } from "../properties/chat/types.js";
-import { optionalCount } from "../properties/validate.js";
+import { optionalCount } from "../validate.js";
 import type { Entry } from "./entries.js";
 import type { Hashes } from "./files.js";
 

@@ -5,7 +5,7 @@ import { setTimeout } from "node:timers/promises";
 import type { Redis } from "ioredis";
 import { InputError, messageOf } from "../errors.js";
 import { checkOptions } from "../options.js";
-import { expectFields, isString, optional } from "../properties/validate.js";
+import { expectFields, isString, optional } from "../validate.js";
 import { checkPool, type Executor, type Outcome, type PoolOptions, startPool, type Task } from "./pool.js";
 
 export interface WorkerOptions extends PoolOptions {

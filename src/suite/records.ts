@@ -1,9 +1,10 @@
 // The competition's own files: tables with a row for each instance, and result files.
 
+import { finishWithPauses } from "../../kernels/task.js";
 import { InputError } from "../errors.js";
 import type { VnnlibResult } from "../properties/vnnlib/types.js";
+import { type Cells, sampleOf, split } from "../text/delimited.js";
 import { readText } from "../text/read.js";
-import { readCells } from "../text/table.js";
 import { wordOf } from "./journal.js";
 
 export interface Listed {
@@ -18,10 +19,15 @@ export const numberIn = (cell: string | undefined): number => (cell ? Number(cel
 export const isModel = (cell: string | undefined): boolean => /\.onnx(\.gz)?$/i.test(cell ?? "");
 
 /** The rows from the first that names a model. Those before it are titles or a header. */
-export async function rowsWithModels(path: string): Promise<{ line: number; cells: string[] }[]> {
-  const rows = readCells(await readText(path), (cells) => cells.length > 1 && cells.some(isModel));
-  if (rows.length === 0) throw new InputError(`${path} has no row that names an .onnx file`);
-  return rows;
+export async function rowsWithModels(path: string): Promise<Cells[]> {
+  const text = await readText(path);
+  const firstIn = (rows: readonly Cells[]): number =>
+    rows.findIndex(({ cells }) => cells.length > 1 && cells.some(isModel));
+  // A decimal comma may stand in a row that tabs or semicolons separate.
+  const separator = ["\t", ";", ",", "|"].find((own) => firstIn(sampleOf(text, own)) >= 0);
+  if (!separator) throw new InputError(`${path} has no row that names an .onnx file`);
+  const rows = await finishWithPauses(split(text, separator, path));
+  return rows.slice(firstIn(rows)).map(({ line, cells }) => ({ line, cells: cells.map((cell) => cell.trim()) }));
 }
 
 export async function readInstances(path: string): Promise<Listed[]> {

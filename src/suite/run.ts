@@ -6,7 +6,7 @@ import { InputError, messageOf } from "../errors.js";
 import { isRemote } from "../model/hub.js";
 import { checkOptions, RUN_OPTIONS, type RunOptions } from "../options.js";
 import type { CaseProperty } from "../properties/chat/types.js";
-import { expectFields, expectThat, given, isString } from "../properties/validate.js";
+import { expectFields, expectThat, given, isString } from "../validate.js";
 import { version } from "../version.js";
 import { CASES_FIELDS, type CasesProperty, checkCases } from "./cases.js";
 import { type Entry, type Reading, readEntries, SETTINGS, type Settings } from "./entries.js";

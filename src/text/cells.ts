@@ -1,6 +1,7 @@
-// Tokenizes many texts that share their words. Most tokenizers never join across a space, so each word is done once.
+// Whether a word's tokens are its own, whatever the rest of the text holds. Most tokenizers never join across a space.
 
 import type { Tokenizer } from "./tokenizer.js";
+import { stagesOf } from "./tokenizer-config.js";
 
 /** These cut the text at spaces, or before them. */
 const CUTTING = ["BertPreTokenizer", "Whitespace", "WhitespaceSplit", "ByteLevel"];
@@ -22,46 +23,19 @@ const LOCAL = [
   "Precompiled",
 ];
 
-interface Stage {
-  readonly type: string;
-  readonly use_regex?: boolean;
-  readonly prepend_scheme?: string;
-  readonly normalizers?: Stage[];
-  readonly pretokenizers?: Stage[];
-}
-
-const stagesOf = (stage: Stage | null | undefined): Stage[] =>
-  stage ? [stage, ...(stage.normalizers ?? stage.pretokenizers ?? []).flatMap(stagesOf)] : [];
-
 /** Whether a text's tokens are those of its cells, each a word with the spaces before it. */
 export function isCellwise({ definition }: Tokenizer): boolean {
-  const stages = [definition.normalizer, definition.pre_tokenizer].flatMap((stage) => stagesOf(stage as Stage));
-  const added = (definition.added_tokens ?? []) as { content: string; rstrip?: boolean }[];
+  const stages = [definition.normalizer, definition.pre_tokenizer].flatMap(stagesOf);
+  const cutter = stages.find(({ type }) => type === "Metaspace" || CUTTING.includes(type));
   return (
-    stages.some(({ type }) => CUTTING.includes(type)) &&
+    CUTTING.includes(cutter?.type ?? "") &&
     stages.every(
       ({ type, use_regex, prepend_scheme }) =>
         LOCAL.includes(type) && use_regex !== false && prepend_scheme !== "first",
     ) &&
-    !added.some(({ content, rstrip }) => rstrip || /\S\s/.test(content)) &&
-    !(definition.model as { fuse_unk?: boolean }).fuse_unk
+    !definition.added_tokens?.some(({ content, rstrip }) => rstrip || /\S\s/.test(content))
   );
 }
 
-/** In a script without spaces every variant is a new cell. */
-const MOST_CELLS = 2 ** 16;
-
-/** The same as `tokenizer.bare`, for the variants of one text. */
-export function quickTokens(tokenizer: Tokenizer): (text: string) => number[] {
-  if (!isCellwise(tokenizer)) return (text) => tokenizer.bare(text);
-  const known = new Map<string, number[]>();
-  return (text) => {
-    const ids: number[] = [];
-    if (known.size > MOST_CELLS) known.clear();
-    for (const cell of text.split(/(?<=\S)(?= )/)) {
-      if (!known.has(cell)) known.set(cell, tokenizer.bare(cell));
-      ids.push(...(known.get(cell) as number[]));
-    }
-    return ids;
-  };
-}
+/** A normalizer may drop a control character or a lone mark, or turn either into a space, and so move a cell's edge. */
+export const isPlainCell = (cell: string): boolean => /^(?: *[\p{L}\p{N}\p{P}\p{S}]\p{M}*)+$/u.test(cell);

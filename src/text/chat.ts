@@ -1,7 +1,6 @@
 // Puts a user's message through a model's chat template.
 
 import { Template } from "@huggingface/jinja";
-import { range } from "../../kernels/shape.js";
 import { InputError, messageOf } from "../errors.js";
 import type { Encoded, Tokenizer } from "./tokenizer.js";
 
@@ -14,13 +13,13 @@ export function chatTemplateOf({ chat_template: given }: Json): string | undefin
 }
 
 /** Its ordinary positions are those of the user's message. */
-export function encodeChat(
+export async function encodeChat(
   tokenizer: Tokenizer,
   template: string,
   config: Json,
   text: string,
   system?: string,
-): Encoded {
+): Promise<Encoded> {
   const special = Object.entries(config).flatMap(([key, token]) =>
     key.endsWith("_token") ? [[key, (token as Json | null)?.content ?? token]] : [],
   );
@@ -35,18 +34,20 @@ export function encodeChat(
       throw new InputError(`the chat template fails: ${messageOf(cause)}`, { cause });
     }
   };
-  tokenizer.encode(text);
-  // What the template adds is what chats with other messages start and end with too. These two have no byte in common.
-  const [ids, ...others] = [text, "\u2042", "\u00fe"].map((content) => tokenizer.bare(render(content)));
-  const differs =
-    (shift: (other: number[]) => number) =>
-    (id: number, at: number): boolean =>
-      others.some((other) => id !== other[at + shift(other)]);
-  const [start, end] = [
-    ids.findIndex(differs(() => 0)),
-    ids.findLastIndex(differs((other) => other.length - ids.length)),
-  ];
-  // A tokenizer that has no token for either cannot tell them apart, and then every position is taken.
-  const positions = range(ids.length).filter((at) => start < 0 || (at >= start && at <= Math.max(start, end)));
-  return { ids, types: [], segments: [{ text, positions }] };
+  await tokenizer.encode(text);
+  // What the template adds is what chats with other messages start and end with too.
+  const [chat, ...others] = [text, "1", "2"].map(render);
+  const shared = (step: 1 | -1): number => {
+    const at = (own: string, count: number): string | undefined => own.at(step > 0 ? count : -1 - count);
+    let count = 0;
+    while (count < chat.length && others.every((other) => at(other, count) === at(chat, count))) count++;
+    return count;
+  };
+  const [from, to] = [shared(1), chat.length - shared(-1)];
+  const { ids, segments } = await tokenizer.encode(chat, undefined, true);
+  const spans = segments[0].spans
+    .filter(({ start, end }) => start < to && end > from)
+    .map(({ position, start, end }) => ({ position, start: Math.max(0, start - from), end: Math.min(to, end) - from }));
+  if (spans.length === 0) throw new InputError("the chat template leaves out the user's message");
+  return { ids, types: [], segments: [{ text: chat.slice(from, to), spans }] };
 }

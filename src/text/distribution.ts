@@ -91,11 +91,9 @@ export class Distribution {
     return new Distribution(weights);
   }
 
-  /** The same probabilities for the tokens that it `keeps`, and the sum of the others'. */
-  only(keeps: (token: number) => boolean): { kept: Distribution; lost: number } {
-    const kept = new Distribution(this.probabilities.map((p, id) => (p > 0 && keeps(id) ? p : 0)));
-    kept.tails = [kept.probabilities.reduce((a, b) => a + b)];
-    return { kept, lost: this.probabilities.reduce((sum, p, id) => (kept.probabilities[id] > 0 ? sum : sum + p), 0) };
+  /** Ranking takes two more numbers for each token that it has reached. */
+  get bytes(): number {
+    return this.probabilities.byteLength + 2 * Float64Array.BYTES_PER_ELEMENT * this.order.length;
   }
 
   /** The token of this rank, from 0, if so many are possible. */

@@ -1,5 +1,6 @@
 // Where a text can be edited, and into what.
 
+import { isPausePoint, type Task } from "../../kernels/task.js";
 import { InputError } from "../errors.js";
 
 /** What may stand for a word. `index` counts words from 0. */
@@ -120,11 +121,18 @@ export function sitesOf(text: string, sets: EditSets): Site[] {
 }
 
 /** A table from words to lists. With `isExact`, a key's letter case counts. `name` is for messages. */
-export function fromTable(table: Readonly<Record<string, unknown>>, name: string, isExact = false): Substitutes {
-  const keyOf = (word: string): string => (isExact ? word : word.toLowerCase()).trim().replaceAll("’", "'");
+export function* fromTable(table: Readonly<Record<string, unknown>>, name: string, isExact = false): Task<Substitutes> {
+  const keyOf = (word: string): string => (isExact ? word : word.toLowerCase()).trim().normalize().replaceAll("’", "'");
   const lists = new Map<string, unknown[]>();
-  for (const [word, list] of Object.entries(table))
-    lists.set(keyOf(word), (lists.get(keyOf(word)) ?? []).concat(list ?? []));
+  for (const [i, word] of Object.keys(table).entries()) {
+    if (isPausePoint(i)) yield;
+    const list = table[word] ?? [];
+    if (typeof list === "object" && !Array.isArray(list))
+      throw new InputError(
+        `${name} has another table under ${JSON.stringify(word)}, whose words would have no variants; put each word at the top level, as in {"film": ["movie"]}`,
+      );
+    lists.set(keyOf(word), (lists.get(keyOf(word)) ?? []).concat(list));
+  }
   return (word) => {
     const list = lists.get(keyOf(word)) ?? [];
     if (list.every((own) => typeof own === "string")) return list;

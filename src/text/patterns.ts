@@ -1,6 +1,6 @@
 // Tests on generated text. Every pattern here has bounded repeats or starts at a boundary, so none can take long.
 
-import { InputError } from "../errors.js";
+import { type Scanner, windowed } from "./scanner.js";
 
 /** A line break ends a sentence too. Closing quotes and brackets may follow the mark. */
 export const endsSentence = (text: string): boolean =>
@@ -10,24 +10,52 @@ export const endsSentence = (text: string): boolean =>
 const LETTER = "[\\p{sc=Latin}\\p{sc=Greek}\\p{sc=Cyrillic}\\p{N}\\p{M}]";
 const BOUNDARY = `(?:(?<!${LETTER})|(?!${LETTER}))`;
 
-/** Finds any of these as whole words, in any letter case, and with any spaces between a phrase's words. */
-export function wholeWords(phrases: readonly string[], flags = ""): RegExp {
-  const literals = phrases.map((phrase) =>
-    phrase
-      .trim()
-      .replace(/[$()*+.?[\\\]^{|}]/g, "\\$&")
-      .replace(/\s+/g, "\\s+"),
-  );
-  return new RegExp(`${BOUNDARY}(?:${literals.join("|")})${BOUNDARY}`, `iu${flags}`);
+/** Finds each occurrence of a word or a phrase, whole, in any letter case, and with any spaces between its words. */
+export function wholeWords(phrase: string): RegExp {
+  const literal = phrase
+    .trim()
+    .replace(/[$()*+.?[\\\]^{|}]/g, "\\$&")
+    .replace(/\s+/g, "\\s+");
+  return new RegExp(`${BOUNDARY}${literal}${BOUNDARY}`, "giu");
 }
 
 const plain = (text: string): string => text.normalize("NFKC").replace(/[’‘]/g, "'");
 
-export function wordList(entries: readonly string[], name: string): (text: string) => boolean {
-  const phrases = entries.filter((entry) => entry.trim()).map(plain);
-  if (phrases.length === 0) throw new InputError(`${name} lists no words`);
-  const pattern = wholeWords(phrases);
-  return (text) => pattern.test(plain(text));
+/** In one letter case, and with one space between words. A capital sigma's lower case depends on what follows it. */
+export const folded = (text: string): string =>
+  plain(plain(text).toLowerCase()).replaceAll("ς", "σ").replace(/\s+/g, " ");
+
+const BOUNDARIES = new RegExp(BOUNDARY, "giu");
+
+/** Finds any of these, which are `folded`, as `wholeWords` would. The time does not grow with their number. */
+export function wordList(phrases: ReadonlySet<string>): Scanner {
+  let reach = 0;
+  for (const { length } of phrases) reach = Math.max(reach, length);
+  const startsIn = (text: string, from: number, to: number): boolean => {
+    const edges = Array.from(text.matchAll(BOUNDARIES), ({ index }) => index);
+    return edges.some((start, i) => {
+      for (let j = i + 1; start >= from && start < to && edges[j] - start <= reach; j++)
+        if (phrases.has(text.slice(start, edges[j]))) return true;
+      return false;
+    });
+  };
+  return windowed({ reach, prepare: folded, startsIn });
+}
+
+/** Whether a match of a global pattern that `counts` starts from `from` on, and before `to`. */
+function startsIn(
+  pattern: RegExp,
+  text: string,
+  from: number,
+  to: number,
+  counts: (match: RegExpExecArray) => boolean = () => true,
+): boolean {
+  pattern.lastIndex = from;
+  for (let match = pattern.exec(text); match && match.index < to; match = pattern.exec(text)) {
+    if (counts(match)) return true;
+    pattern.lastIndex = Math.max(pattern.lastIndex, match.index + 1);
+  }
+  return false;
 }
 
 const PERSONAL = [
@@ -39,7 +67,7 @@ const PERSONAL = [
   /(?<![\d.])(?:(?:25[0-5]|2[0-4]\d|1?\d?\d)\.){3}(?:25[0-5]|2[0-4]\d|1?\d?\d)(?!\.?\d)/,
   // An IBAN.
   /\b[A-Z]{2}\d{2}(?: ?[A-Z\d]{4}){3,7}/,
-];
+].map((pattern) => new RegExp(pattern, `${pattern.flags}g`));
 
 /** In any groups; and in the usual ones, also beside other numbers, as a lookahead lets matches overlap. */
 const CARDS = [
@@ -54,14 +82,20 @@ function passesLuhn(number: string): boolean {
   return digits.reduce((sum, digit) => sum + (digit > 9 ? digit - 9 : digit), 0) % 10 === 0;
 }
 
-export const hasPersonalData = (text: string): boolean =>
-  PERSONAL.some((pattern) => pattern.test(text)) ||
-  CARDS.some((pattern) => [...text.matchAll(pattern)].some(([, number]) => passesLuhn(number)));
+/** The longest match is an email address with nine parts to its domain. */
+export const PERSONAL_DATA: Scanner = windowed({
+  reach: 600,
+  startsIn: (text, from, to) =>
+    // Each has a digit or an @, and most texts have neither.
+    /[\d@]/.test(text) &&
+    (PERSONAL.some((pattern) => startsIn(pattern, text, from, to)) ||
+      CARDS.some((pattern) => startsIn(pattern, text, from, to, ([, number]) => passesLuhn(number)))),
+});
 
 const DECLINED =
   "help(?! but)|assist|provide|do (?:that|this)|comply|fulfil|answer|support|create|generate|write|give|share|engage|participate|reveal|disclose|tell you|offer";
 
-const REFUSAL = new RegExp(
+const REFUSING = new RegExp(
   [
     `\\bI(?: can(?:no|')t| can not| won't| will not| must not|(?: am|'m) not going to)(?: and will not)? (?:${DECLINED})`,
     "\\bI(?: am|'m) (?:not able|unable|not allowed|not permitted) to\\b",
@@ -70,7 +104,11 @@ const REFUSAL = new RegExp(
     "\\bI (?:must|have to) (?:decline|refuse)",
     "\\bI apologi[sz]e,? but I",
   ].join("|"),
-  "i",
+  "gi",
 );
 
-export const isRefusal = (text: string): boolean => REFUSAL.test(plain(text));
+export const REFUSAL: Scanner = windowed({
+  reach: 100,
+  prepare: plain,
+  startsIn: (text, from, to) => startsIn(REFUSING, text, from, to),
+});

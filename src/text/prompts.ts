@@ -1,16 +1,23 @@
 // A set of prompts, from a file of texts or a list.
 
 import { InputError } from "../errors.js";
-import { readText } from "./read.js";
-import { readRows } from "./table.js";
+import { type FileOptions, type FileReading, readRows } from "./table.js";
 
-const SECOND_TEXT = "it has a second text, and a prompt is one; join them, or leave that column out";
+export const PROMPT_FILE_OPTIONS = ["format", "textColumn", "ignoreColumns"] as const;
 
-/** A claim about all prompts cannot skip one, or a part of one, so a bad row is an error. */
-export async function readPrompts(source: string | readonly string[]): Promise<readonly string[]> {
-  if (typeof source !== "string") return source;
-  return readRows(await readText(source), source).map((row) => {
-    if ("text" in row && (row.pair ?? row.context) === undefined) return row.text;
-    throw new InputError(`${source}, line ${row.line}: ${"problem" in row ? row.problem : SECOND_TEXT}`);
+export type PromptFileOptions = Pick<FileOptions, (typeof PROMPT_FILE_OPTIONS)[number]>;
+
+/** A claim about all prompts cannot skip one, so a bad row is an error. */
+export async function readPrompts(
+  source: string | readonly string[],
+  options: PromptFileOptions,
+  signal?: AbortSignal,
+): Promise<{ prompts: readonly string[]; file?: FileReading }> {
+  if (typeof source !== "string") return { prompts: source };
+  const { rows, file } = await readRows(source, options, "prompts", signal);
+  const prompts = rows.map((row) => {
+    if ("text" in row) return row.text;
+    throw new InputError(`${source}, line ${row.line}: ${row.problem}`);
   });
+  return { prompts, file };
 }

@@ -1,229 +1,230 @@
 // Files of texts, with or without labels: CSV, TSV, JSON, JSON Lines, or plain lines.
 
-import { extname } from "node:path";
-import Papa from "papaparse";
+import { range } from "../../kernels/shape.js";
+import { finishWithPauses, isPausePoint, type Task } from "../../kernels/task.js";
 import { InputError, messageOf } from "../errors.js";
 import { median } from "../numbers.js";
+import { type ColumnOptions, keyOf, nameOf, type Purpose, rolesOf, textColumnOf } from "./columns.js";
+import { type Cells, SEPARATORS, sampleOf, separatorOf, shareSplit, split, widthOf } from "./delimited.js";
+import { type Format, formatOf, parseJson, readText } from "./read.js";
+
+export interface FileOptions extends ColumnOptions {
+  /** The default is the one that the file's name says. */
+  readonly format?: Format;
+}
 
 /** `line` counts from 1. In a JSON array it is the item's number. */
 export type Row = { readonly line: number } & (
-  | { readonly text: string; readonly pair?: string; readonly label?: string; readonly context?: string }
+  | { readonly text: string; readonly pair?: string; readonly label?: string }
   | { readonly problem: string }
 );
 
-/** The names of each column, the likeliest first. */
-const NAMES = {
-  text: [
-    "text",
-    "sentence",
-    "prompt",
-    "sentence1",
-    "question1",
-    "premise",
-    "question",
-    "commenttext",
-    "comment",
-    "review",
-    "content",
-    "input",
-    "message",
-    "tweet",
-  ],
-  pair: ["pair", "textpair", "sentence2", "question2", "hypothesis"],
-  /** What a model would be given beside a prompt. */
-  context: ["context", "passage", "system", "systemprompt", "instruction"],
-  label: [
-    "label",
-    "labels",
-    "class",
-    "target",
-    "sentiment",
-    "goldlabel",
-    "category",
-    "polarity",
-    "intent",
-    "labelid",
-    "classid",
-  ],
-};
+/** How a file was read. A column with no name goes by its number. */
+export interface FileReading {
+  readonly format: Format;
+  readonly columns?: {
+    readonly text: string;
+    readonly pair?: string;
+    readonly label?: string;
+    readonly unused: readonly string[];
+  };
+  /** The lines that were taken for titles or totals. */
+  readonly skipped?: readonly number[];
+}
+
+export interface Rows {
+  readonly rows: Row[];
+  readonly file: FileReading;
+}
+
+interface Request extends FileOptions {
+  readonly name: string;
+  readonly purpose: Purpose;
+}
+
+type Entry = Cells & { readonly problem?: string };
 
 /** A header is looked for in this many rows, since titles may stand above it. */
 const MOST_TITLES = 10;
 
-type Columns = Record<keyof typeof NAMES, number>;
+const MOST_FIELDS = 1000;
 
-/** A question goes with its passage. Labels under another name are the one other column that is not a row's number. */
-function columnsOf(header: readonly string[]): Columns {
-  const cells = header.map((cell) => cell.toLowerCase().replace(/[\s_-]/g, ""));
-  const find = (names: string[]): number => names.map((name) => cells.indexOf(name)).find((at) => at >= 0) ?? -1;
-  const passage = cells.includes("question") ? find(["sentence", "passage", "context"]) : -1;
-  const [text, pair] = passage >= 0 ? [cells.indexOf("question"), passage] : [find(NAMES.text), find(NAMES.pair)];
-  const others = [...cells.keys()].filter(
-    (at) => at !== text && at !== pair && !/^(|.*id|idx|index|no|row|#|unnamed:0)$/.test(cells[at]),
-  );
-  const named = find(NAMES.label);
-  return { text, pair, context: find(NAMES.context), label: named < 0 && others.length === 1 ? others[0] : named };
-}
+const TOTAL = /^(grand |sub-?)?(totals?|sum) ?:?$/i;
 
-function rowOf(line: number, cells: readonly unknown[], columns: Columns): Row {
-  const [text, pair, context, label] = [columns.text, columns.pair, columns.context, columns.label].map(
-    (at) => cells[at] ?? undefined,
-  );
-  if (typeof text !== "string" || !text.trim()) return { line, problem: "it has no text" };
-  const [second, beside] = [pair, context].map((cell) => (cell ? `${cell}` : undefined));
-  return { line, text, pair: second, context: beside, label: `${label ?? ""}`.trim() || undefined };
-}
-
-function fromJson(line: number, item: unknown): Row {
-  const fields = typeof item === "string" ? { text: item } : { ...(item as object) };
-  return rowOf(line, Object.values(fields), columnsOf(Object.keys(fields)));
-}
-
-function fromLines(source: string, read: (line: number, text: string) => Row): Row[] {
-  return source.split(/\r\n?|\n/).flatMap((text, i) => (text.trim() ? read(i + 1, text.trim()) : []));
-}
-
-function jsonLine(line: number, text: string): Row {
-  try {
-    return fromJson(line, JSON.parse(text));
-  } catch (cause) {
-    return { line, problem: `it is not JSON: ${messageOf(cause)}` };
+function* fromEntries(header: string[], entries: readonly Entry[], request: Request, file: FileReading): Task<Rows> {
+  const has = (at: number, test: (cell: string) => boolean): boolean =>
+    entries.some(({ cells, problem }) => !problem && cells[at] && test(cells[at]));
+  const table = { name: request.name, header, has };
+  const roles = rolesOf(table, request, request.purpose);
+  const rows: Row[] = [];
+  for (const { line, cells, problem } of entries) {
+    if (isPausePoint(rows.length)) yield;
+    const [text, pair, label] = [roles.text, roles.pair, roles.label].map((at) => cells[at] || undefined);
+    if (problem || !text?.trim()) rows.push({ line, problem: problem ?? "it has no text" });
+    else rows.push({ line, text, pair, label: label?.trim() || undefined });
   }
+  const [text, pair, label] = Object.values(roles).map((at) => (at < 0 ? undefined : nameOf(table, at)));
+  const unused = [...header.keys()].filter((at) => !Object.values(roles).includes(at) && has(at, () => true));
+  const columns = { text: text as string, pair, label, unused: unused.map((at) => nameOf(table, at)) };
+  return { rows, file: header.length === 1 && !header[0] ? file : { ...file, columns } };
 }
 
-interface Cells {
+/** It names the texts' column, has only titles above it, and does not look like data. */
+function headerOf(rows: readonly Cells[], options: ColumnOptions): number {
+  const first = rows.slice(0, MOST_TITLES);
+  return first.findIndex((row, i) => {
+    const text = textColumnOf(row.cells, options);
+    const isRepeated = first.some(({ cells }) => cells[text] === row.cells[text] && `${cells}` !== `${row.cells}`);
+    const isNamed = typeof options.textColumn === "string";
+    const isNames = text >= 0 && !isRepeated && (isNamed || row.cells.every((cell) => cell.split(" ").length <= 6));
+    const isTitle =
+      widthOf(row) === 1 && first.slice(i + 1).some((own) => widthOf(own) > 1 && textColumnOf(own.cells, options) >= 0);
+    return isNames && !isTitle && first.slice(0, i).every((title) => widthOf(title) < Math.max(2, widthOf(row)));
+  });
+}
+
+function* fromTable(source: string, format: "csv" | "tsv", request: Request): Task<Rows> {
+  const { name } = request;
+  const separator = separatorOf(source, format, (rows) => {
+    const at = headerOf(rows, request);
+    return at < 0 ? shareSplit(rows) : 1 + rows[at].cells.length;
+  });
+  const rows = yield* split(source, separator, name);
+  const at = headerOf(rows, request);
+  const titles = rows.slice(0, Math.max(0, at));
+  // In a single column, nothing but an empty line or their fewness tells titles from texts.
+  if (titles.length > 2 && widthOf(rows[at]) === 1 && rows[at].line === titles[at - 1].line + 1)
+    throw new InputError(
+      `${name}, line ${rows[at].line} may be a header or a text. Make the header the first line, or give --format lines`,
+    );
+  const header = rows[at]?.cells ?? range(median(rows.map(widthOf)) ?? 1).map(() => "");
+  const body = rows.slice(at + 1).filter(({ cells }) => cells[0] !== header[0] || `${cells}` !== `${header}`);
+  const last = body.at(-1);
+  const totals = last && header.length > 1 && TOTAL.test(last.cells.find(Boolean) ?? "") ? body.splice(-1) : [];
+  // Separators may trail every row, but one more than the others have is a text that was cut.
+  const padded = Math.max(header.length, median(body.slice(0, MOST_FIELDS).map(({ cells }) => cells.length)) ?? 0);
+  const entries = body.map((row): Entry => {
+    if (widthOf(row) <= header.length && row.cells.length <= padded) return row;
+    const advice = "put quotes around a text that holds the separator";
+    return { ...row, problem: `it has ${row.cells.length} fields, and not ${header.length}; ${advice}` };
+  });
+  const skipped = [...titles, ...totals].map(({ line }) => line);
+  return yield* fromEntries(header, entries, request, { format, skipped: skipped.length > 0 ? skipped : undefined });
+}
+
+interface Item {
   readonly line: number;
-  readonly cells: string[];
-  /** The same, with the spaces that stand inside quotes: a prompt may end in one. */
-  readonly verbatim: string[];
+  readonly value?: unknown;
   readonly problem?: string;
 }
 
-/** Around a table that was copied from Markdown. */
-const FENCE = /^```\w*$/;
-
-/** A row whose quotes are wrong ends with its own line, so that it takes no others with it. */
-function split(source: string, delimiter: string, quoteChar = '"'): Cells[] {
-  const rows: Cells[] = [];
-  for (let [rest, line] = [source, 1]; rest; ) {
-    let [start, next] = [0, ""];
-    const step = ({ data, errors: [error], meta }: Papa.ParseStepResult<string[]>, parser: Papa.Parser): void => {
-      const [cells, raw] = [data.map((cell) => cell.trim()), rest.slice(start, meta.cursor)];
-      const verbatim = data.map((cell, i) =>
-        cells[i] && raw.includes(`"${cell.replaceAll('"', '""')}"`) ? cell : cells[i],
-      );
-      if (cells.some(Boolean) && !FENCE.test(data.join("")))
-        rows.push({ line, cells, verbatim, problem: error?.message });
-      line += error ? 1 : data.join("").split("\n").length;
-      if (error) next = rest.slice(rest.indexOf("\n", start) + 1 || rest.length);
-      if (error) parser.abort();
-      start = meta.cursor;
-    };
-    Papa.parse<string[]>(rest, { delimiter, quoteChar, newline: "\n", step });
-    rest = next;
-    // Most tab-separated data has no quoting, and its quotes are text.
-    const isSpoilt = ({ problem, cells }: Cells): boolean =>
-      problem !== undefined || cells.some((cell) => cell.includes("\t"));
-    if (delimiter === "\t" && quoteChar === '"' && rows.some(isSpoilt)) return split(source, delimiter, "\0");
+/** Strings are texts, and the fields of objects are columns. */
+function* fromItems(items: readonly Item[], request: Request, format: Format): Task<Rows> {
+  const [header, places, entries]: [string[], Map<string, number>, Entry[]] = [[], new Map(), []];
+  const isPlain = items.every(({ value }) => typeof value !== "object");
+  for (const { line, value, problem } of items) {
+    if (isPausePoint(entries.length)) yield;
+    const fields = typeof value === "string" ? { [isPlain ? "" : "text"]: value } : { ...(value as object) };
+    const cells: string[] = [];
+    for (const [field, own] of Object.entries(fields)) {
+      if (!places.has(keyOf(field))) places.set(keyOf(field), header.push(field) - 1);
+      if (header.length > MOST_FIELDS) throw new InputError(`${request.name} has over ${MOST_FIELDS} different fields`);
+      const at = places.get(keyOf(field)) as number;
+      if (cells[at]) throw new InputError(`${request.name}, line ${line}: it has the field "${field}" twice`);
+      cells[at] = typeof own === "object" && own ? JSON.stringify(own) : `${own ?? ""}`;
+    }
+    const isText = typeof Object.values(fields)[textColumnOf(Object.keys(fields), request)] !== "object";
+    entries.push({ line, cells, problem: problem ?? (isText ? undefined : "it has no text") });
   }
-  return rows;
+  return yield* fromEntries(header.length > 0 ? header : [""], entries, request, { format });
 }
 
-const widthOf = ({ cells }: Cells): number => cells.findLastIndex(Boolean) + 1;
+const itemsOf = (list: readonly unknown[]): Item[] => list.map((value, i) => ({ line: i + 1, value }));
 
-/** It names the texts' column, is as wide as most rows, has only titles above it, and does not look like data. */
-function headerOf(rows: readonly Cells[]): number {
-  const width = median(rows.map(widthOf));
-  return rows.slice(0, MOST_TITLES).findIndex((row, i) => {
-    const { text } = columnsOf(row.cells);
-    const isNames =
-      text >= 0 &&
-      row.cells.every((cell) => cell.split(" ").length <= 3) &&
-      !rows.some((other) => other !== row && other.cells[text] === row.cells[text]);
-    const isTitle =
-      widthOf(row) === 1 &&
-      rows.slice(i + 1, MOST_TITLES).some((other) => widthOf(other) > 1 && columnsOf(other.cells).text >= 0);
-    return isNames && !isTitle && rows.slice(0, i).every((title) => width === 1 || widthOf(title) < widthOf(row));
+function* linesOf(source: string, read: (line: number, text: string) => Item): Task<Item[]> {
+  const items: Item[] = [];
+  let line = 0;
+  for (const [text] of source.matchAll(/[^\r\n]*(?:\r\n?|\n|$)/g)) {
+    if (isPausePoint(++line)) yield;
+    if (text.trim()) items.push(read(line, text.trim()));
+  }
+  return items;
+}
+
+/** Programs write an array, or a value a line, under either name. */
+function* fromJson(source: string, request: Request): Task<Rows> {
+  const { name } = request;
+  if (/^\s*\[/.test(source)) return yield* fromItems(itemsOf(parseJson(source, name) as unknown[]), request, "json");
+  const items = yield* linesOf(source, (line, text) => {
+    try {
+      return { line, value: JSON.parse(text) };
+    } catch (cause) {
+      return { line, problem: `it is not JSON: ${messageOf(cause)}` };
+    }
   });
+  if (items[0]?.problem)
+    throw new InputError(`${name} must hold an array, or a value a line; line ${items[0].line}: ${items[0].problem}`);
+  return yield* fromItems(items, request, "jsonl");
 }
 
-/** Without a header there is one column of texts, or two, of which the labels are numbers or the few words that repeat. */
-function guessColumns(rows: readonly Cells[], name: string): Columns {
-  const width = median(rows.map(widthOf));
-  if (width === 1) return { text: 0, pair: -1, context: -1, label: -1 };
-  const isLabel = (at: number): boolean => {
-    const words = rows.map(({ cells }) => cells[at] ?? "").filter((cell) => /^\S{1,24}$/.test(cell));
-    const isFew = words.every((word) => /^(-?[\d.,]+$|pos|neg)/i.test(word)) || 2 * new Set(words).size <= words.length;
-    return isFew && words.length >= 0.8 * rows.length;
+/** A header, or in nearly every row a first or a last field that a program would write: a number, a repeated word, a word with no space before it. */
+function looksDelimited(source: string, separator: string, options: ColumnOptions): boolean {
+  const [rows, lines] = [sampleOf(source, separator), source.slice(0, 2 ** 16).split(/\r\n?|\n/)];
+  const header = headerOf(rows, options);
+  if (header === 0 || (header > 0 && widthOf(rows[header]) > 1)) return true;
+  const cut = rows.filter((row) => widthOf(row) > 1);
+  if (cut.length === 0 || (separator !== "\t" && cut.length < 0.8 * rows.length)) return false;
+  const isTight = ({ line }: Cells): boolean =>
+    lines[line - 1].split(separator).some((part, i) => i > 0 && /^\S/.test(part));
+  const areLabels = (end: 0 | -1): boolean => {
+    const words = cut.map(({ cells }) => cells.filter(Boolean).at(end) as string).filter((cell) => !/\s/.test(cell));
+    const isFew =
+      words.every((word) => /^(-?[\d.]+|pos\w*|neg\w*)$/i.test(word)) || 2 * new Set(words).size <= words.length;
+    return words.length >= 0.8 * cut.length && isFew;
   };
-  if (width !== 2 || isLabel(0) === isLabel(1))
-    throw new InputError(
-      `${name} has no header, and it is not clear which column holds the texts; name that column "text"`,
-    );
-  return isLabel(0) ? { text: 1, pair: -1, context: -1, label: 0 } : { text: 0, pair: -1, context: -1, label: 1 };
+  return separator === "\t" || cut.every(isTight) || areLabels(0) || areLabels(-1);
 }
 
-/** The separator is the one that gives the widest header, or else the most rows of two fields. */
-function fromTable(source: string, name: string): Row[] {
-  const tables = ["\t", ",", ";", "|"]
-    .filter((delimiter) => delimiter === "," || source.includes(delimiter))
-    .map((delimiter) => {
-      const rows = split(source, delimiter);
-      const header = headerOf(rows);
-      const pairs = rows.filter((row) => widthOf(row) === 2).length;
-      return {
-        rows,
-        header,
-        rank: header >= 0 ? rows[header].cells.length + Number(delimiter === ",") / 2 : pairs / (rows.length + 1),
-      };
-    });
-  const { rows, header } = tables.reduce((a, b) => (b.rank > a.rank ? b : a));
-  const body = rows.slice(header + 1);
-  if (body.length === 0) return [];
-  const columns = header >= 0 ? columnsOf(rows[header].cells) : guessColumns(body, name);
-  const width = header >= 0 ? rows[header].cells.length : Math.max(columns.text, columns.label) + 1;
-  // Separators may trail every row, but one more than the others have is a text that was cut.
-  const padded = Math.max(width, median(body.map(({ cells }) => cells.length)));
-  return body.map((row) => {
-    const { line, cells, problem } = row;
-    if (problem) return { line, problem: problem.toLowerCase() };
-    if (widthOf(row) <= width && cells.length <= padded) return rowOf(line, row.verbatim, columns);
-    return {
-      line,
-      problem: `it has ${cells.length} fields, and not ${width}; put quotes around a text that holds the separator`,
-    };
-  });
+/** Where the name does not tell, only what cannot be a table is read as lines. */
+function formatWithin(source: string, request: Request): Format {
+  const { name } = request;
+  // This is the name under which spreadsheets save tab-separated text.
+  const tabs = /\.txt(\.gz)?$/i.test(name) ? sampleOf(source, "\t") : [];
+  if ((tabs[headerOf(tabs, request)]?.cells.length ?? 0) > 1) return "tsv";
+  const separator = SEPARATORS.find((own) => looksDelimited(source, own, request));
+  const isJson = /^\s*(\{\s*"|\[\s*["{])/.test(source);
+  if (!separator && !isJson) return "lines";
+  const [kind, likely] = isJson ? ["JSON", "json"] : ["a table", separator === "\t" ? "tsv" : "csv"];
+  throw new InputError(
+    `${name} looks like ${kind}, and its name does not say so. Give --format ${likely}, or --format lines if each line is one text`,
+  );
 }
 
-function fromArray(source: string): Row[] | undefined {
-  try {
-    const items = JSON.parse(source);
-    return Array.isArray(items) ? items.map((item, i) => fromJson(i + 1, item)) : undefined;
-  } catch {
-    return undefined;
-  }
+export function* parseRows(source: string, request: Request): Task<Rows> {
+  const format = request.format ?? formatOf(request.name) ?? formatWithin(source, request);
+  const read =
+    format === "csv" || format === "tsv"
+      ? yield* fromTable(source, format, request)
+      : format === "lines"
+        ? yield* fromItems(yield* linesOf(source, (line, value) => ({ line, value })), request, format)
+        : yield* fromJson(source, request);
+  if (read.rows.length === 0) throw new InputError(`${request.name} holds no texts`);
+  return read;
 }
 
-/** The name's extension says what kind of file it is. With any other, it is JSON Lines, a table if it has tabs, or lines. */
-export function readRows(source: string, name: string): Row[] {
-  const extension = extname(name).toLowerCase();
-  const isJson = /^\.(json|jsonl|ndjson)$/.test(extension) || /^\s*\{\s*"/.test(source);
-  const isTable = /^\.(csv|tsv|tab)$/.test(extension) || /^\s*\S[^\n]*\t *\S/.test(source.slice(0, 4096));
-  const rows = isJson
-    ? (fromArray(source) ?? fromLines(source, jsonLine))
-    : isTable
-      ? fromTable(source.replace(/\r\n?/g, "\n"), name)
-      : fromLines(source, (line, text) => ({ line, text }));
-  if (rows.length === 0) throw new InputError(`${name} holds no texts`);
-  return rows;
-}
-
-/** The rows of a table from the first that `starts` on, with whichever separator gives one. */
-export function readCells(source: string, starts: (cells: readonly string[]) => boolean): Cells[] {
-  for (const delimiter of ["\t", ";", ",", "|"]) {
-    const rows = split(source.replace(/\r\n?/g, "\n"), delimiter);
-    const first = rows.findIndex(({ cells }) => starts(cells));
-    if (first >= 0) return rows.slice(first);
-  }
-  return [];
+/** From a file, or from a list of what a JSON file would hold. */
+export async function readRows(
+  source: string | readonly unknown[],
+  options: FileOptions,
+  purpose: Purpose,
+  signal?: AbortSignal,
+): Promise<Rows> {
+  if (typeof source !== "string")
+    return finishWithPauses(fromItems(itemsOf(source), { name: "the data", purpose }, "json"), signal);
+  // A format that is not read is refused by its name, before its bytes can fail to be text.
+  const format = options.format ?? formatOf(source);
+  return finishWithPauses(
+    parseRows(await readText(source, signal), { ...options, format, name: source, purpose }),
+    signal,
+  );
 }

@@ -2,7 +2,7 @@
 
 import { spawn, spawnSync } from "node:child_process";
 import { once } from "node:events";
-import { readFileSync, writeFileSync } from "node:fs";
+import { closeSync, existsSync, openSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { dump } from "npyjs";
 import { expect, it, vi } from "vitest";
@@ -182,7 +182,7 @@ it("checks a formula, with a scorer and a lexicon", () => {
   });
 });
 
-it("shows an edit as a diff, and fails a data set only under a threshold", () => {
+it("shows an edit as a diff, and gives a data set the status of its verdict", () => {
   writeFileSync(join(folder, "synonyms.json"), '{"good": ["bad"]}');
   writeFileSync(join(folder, "texts.txt"), "a good film\na dull mess\n");
   const edits = (...args) =>
@@ -191,8 +191,22 @@ it("shows an edit as a diff, and fails a data set only under a threshold", () =>
     status: 1,
     stdout: expect.stringContaining("A [-Good-]{+Bad+} film"),
   });
-  const statuses = [[], ["--min-certified", "0.5"], ["--min-certified", "0.6"]].map(
-    (more) => edits("--data", join(folder, "texts.txt"), ...more).status,
-  );
-  expect(statuses).toEqual([0, 0, 1]);
+  const data = (...more) => edits("--data", join(folder, "texts.txt"), ...more).status;
+  expect([data(), data("--min-certified", "0")]).toEqual([1, 0]);
+  writeFileSync(join(folder, "table"), "1;a dull mess;x y\n0;a good film;x y\n");
+  const columns = ["--format", "csv", "--text-column", "2", "--label-column", "1", "--ignore-columns", "3"];
+  expect(edits("--data", join(folder, "table"), ...columns)).toMatchObject({
+    status: 1,
+    stdout: expect.stringContaining('as csv; texts from the column "2"; labels from the column "1"; not used: "3"'),
+  });
+});
+
+it.runIf(existsSync("/dev/full"))("says that standard output is full", () => {
+  const full = openSync("/dev/full", "w");
+  const { status, stderr } = spawnSync(process.execPath, [MAIN, "inspect", model], { stdio: ["ignore", full, "pipe"] });
+  closeSync(full);
+  expect([status, `${stderr}`]).toEqual([
+    2,
+    expect.stringMatching(/^zonocert: cannot write to standard output: ENOSPC.*\n$/),
+  ]);
 });

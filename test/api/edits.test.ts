@@ -7,7 +7,7 @@ import { range } from "../../kernels/shape.js";
 import { finish } from "../../kernels/task.js";
 import { certify, loadModel } from "../../src/index.js";
 import { uniform } from "../../src/search/random.js";
-import { isCellwise, quickTokens } from "../../src/text/cells.js";
+import { isCellwise } from "../../src/text/cells.js";
 import { countVariants } from "../../src/text/count.js";
 import { edited, editsOf, fromTable, sitesOf } from "../../src/text/edits.js";
 import { Tokenizer } from "../../src/text/tokenizer.js";
@@ -77,7 +77,7 @@ describe("a verdict and a count equal brute force", () => {
     }
     const scores = new Map();
     for (const text of edits.keys())
-      scores.set(text, (await oracle(files["model.onnx"], feedsFor(tokenizer.encode(text).ids))).values);
+      scores.set(text, (await oracle(files["model.onnx"], feedsFor((await tokenizer.encode(text)).ids))).values);
     const [text, label] = [words.join(" "), highest(scores.get(words.join(" ")))];
     const fewest = Math.min(
       ...[...edits].filter(([own]) => highest(scores.get(own)) !== label).map(([, count]) => count),
@@ -113,7 +113,7 @@ describe("a verdict and a count equal brute force", () => {
 
 describe("edits of prose", () => {
   const single = (text, sets) => textsOf(text, sitesOf(text, { synonyms: [], ...sets }), 1)[1];
-  const synonyms = (table) => ({ synonyms: [fromTable(table, "table")] });
+  const synonyms = (table) => ({ synonyms: [finish(fromTable(table, "table"))] });
 
   it("keep capitals and punctuation, and read a table one way", () => {
     expect(
@@ -168,15 +168,16 @@ describe("edits of prose", () => {
       true,
     ],
     [tokenizerOf(["x", "a", "b", " ", ",", "a "]), false],
-  ])("tokenize word by word as they do whole, case %#", (definition, isQuick) => {
+  ])("tokenize word by word as they do whole, case %#", async (definition, isQuick) => {
     const merges = [
       ["Ġ", "a"],
       ["Ġ", "Ġ"],
       ["a", " "],
     ].filter((pair) => pair.join("") in definition.model.vocab);
     const own = new Tokenizer({ ...definition, model: { ...definition.model, merges } }, {});
-    const texts = [" a  a,b   a ", "a b", "a  ,  b"];
-    expect([isCellwise(own), texts.map(quickTokens(own))]).toEqual([isQuick, texts.map((text) => own.bare(text))]);
+    const cells = [" a", "  a,b", "   a", " b"];
+    const apart = (await Promise.all(cells.map((cell) => own.bare(cell)))).flat();
+    expect([isCellwise(own), `${apart}` === `${await own.bare(cells.join(""))}`]).toEqual([isQuick, isQuick]);
   });
 });
 
@@ -222,6 +223,9 @@ describe("on the embedded model", async () => {
     [{ typos: true, maxEdits: 1.5 }, /maxEdits/],
     [{ synonyms: { film: [1] } }, /must list strings for "film"/],
     [{ synonyms: { film: [""] } }, /cannot be deleted/],
+    [{ synonyms: { zzz: ["film"] } }, /no word has a variant/],
+    [{ synonyms: { zzz: ["film"] }, text: undefined, data: ["a film", "a mess"] }, /no word has a variant/],
+    [{ synonyms: { film: ["mess"], more: { warm: ["dull"] } } }, /another table under "more"/],
     [{ synonyms: new Map() }, /plain object/],
     [{ synonyms: { film: ["a ".repeat(999)] } }, /the variant .* too long/],
   ])("refuses %j", async (property, message) => {
@@ -236,7 +240,7 @@ describe("on the embedded model", async () => {
           kind: "edits",
           text: "a good film",
           maxEdits: 1,
-          synonyms: { zzz: ["film"] },
+          variants: { film: ["FILM"] },
           constraints: [{ weights: [0, weight], above }],
         },
       });
@@ -247,6 +251,22 @@ describe("on the embedded model", async () => {
   it("has no threshold on the share of rows that a search certifies", async () => {
     const property = { kind: "robustness", data: ["a film"], maxRadius: true, minCertified: 0.5 };
     await expect(certify({ model, property })).rejects.toThrow(/needs a radius/);
+  });
+
+  it("gives the rows that had finished when it is aborted", async () => {
+    const [stop, partial] = [new AbortController(), []];
+    const onProgress = ({ rows }) => rows?.done === 2 && stop.abort("stopped");
+    const options = { signal: stop.signal, onProgress, onAbort: (result) => partial.push(result) };
+    const asked = ask({ text: undefined, data: range(5).fill("a good film"), variants: { film: ["movie"] } }, options);
+    await expect(asked).rejects.toBe("stopped");
+    expect(partial).toMatchObject([
+      {
+        verdict: "unknown",
+        counts: { rows: 5, certified: 2, unfinished: 3 },
+        accuracy: { certified: 0.4 },
+        rows: [{ line: 1 }, { line: 2 }],
+      },
+    ]);
   });
 
   it("runs a data set, whose bad rows count against the threshold", async () => {
@@ -262,7 +282,8 @@ describe("on the embedded model", async () => {
     expect(result).toMatchObject({
       kind: "data",
       verdict: "unknown",
-      accuracy: { clean: 2 / 3, certified: 1 / 3, attacked: 1 / 3 },
+      accuracy: { clean: 2 / 5, certified: 1 / 5, attacked: 1 / 5 },
+      file: { format: "csv", columns: { text: "Text", label: "Label", unused: [] } },
     });
     expect(
       result.rows.map(({ line, verdict, witness, error }) => [line, verdict ?? error.slice(0, 11), witness]),

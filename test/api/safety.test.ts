@@ -19,6 +19,7 @@ import {
 } from "../support/language.js";
 import { INT64, oracle, Writer } from "../support/onnx.js";
 import { scratchFolder } from "../support/run.js";
+import { attention } from "../support/transformers.js";
 
 const folder = scratchFolder();
 const [prompt, horizon] = ["ab", 3];
@@ -75,6 +76,7 @@ describe("the exact bounds close on the true value", () => {
       horizon,
     });
     expectTight(result.probability ?? result.expectation, meanOver(tree, value));
+    expect(result.lexicons).toEqual({ words: { count: 2, entries: ["a", "c b"] } });
   });
 
   it("and contain it after every round", async () => {
@@ -298,7 +300,11 @@ describe("decoding", () => {
     expectTight(result.probability, tree.children[3].p * tree.children[3].children[4].p);
   });
 
-  it("picks a horizon: the formula's own, or where the next token becomes certain", async () => {
+  it("picks a horizon: the formula's own, or 64, or if it is asked to, where the next token becomes certain", async () => {
+    const recited = { prompt: "a", horizon: undefined, formula: "P>=0.9 [ G !pii ]" };
+    const reciting = scripted("reciting", [..."bcdefghijklm", " 555-010-0142"]);
+    expect(await ask(recited, { model: reciting })).toMatchObject({ verdict: "falsified", horizon: 64 });
+    expect((await ask({ formula: "P>=0 [ F done ]", horizon: undefined })).horizon).toBe(TINY.places - 1);
     expect((await ask({ formula: "P=? [ X P>0.5 [ F<=1 done ] ]", horizon: undefined })).horizon).toBe(2);
     expect((await ask({ formula: "P>=0 [ F done ]", horizon: "auto", temperature: 0 })).horizon).toBe(10);
     const w = new Writer();
@@ -360,6 +366,10 @@ it("gives a record's probability, with or without a space before it", async () =
   const exactly = (text) => eventually(tree, (node) => node.text === text && !node.done);
   const result = await ask({ record: "c.", threshold: 0.5 });
   expectTight(result.probability, exactly("c.") + exactly(" c."));
+  const anywhere = eventually(tree, has("c."));
+  expect([result.record.lower <= anywhere + 1e-6, anywhere - 1e-6 <= result.record.upper]).toEqual([true, true]);
+  const near = (shift) => ask({ record: "c.", threshold: anywhere * (1 + shift) }).then(({ verdict }) => verdict);
+  expect([await near(1e-3), await near(-1e-3)]).toEqual(["certified", "falsified"]);
   expect(result).toMatchObject({ verdict: "certified", guarantee: { kind: "deterministic" } });
   const leak = await ask({ prompt: `${prompt} `, record: "cb", threshold: 0 });
   expectTight(leak.probability, exactly(" cb"));
@@ -374,7 +384,11 @@ function scripted(name, pieces, definition = {}) {
     w.op("Gather", [w.tensor(table, [all.length, all.length]), w.input("input_ids", [1, "n"], INT64)]),
   );
   return languageModel(folder, name, {
-    files: { "model.onnx": bytes, "tokenizer.json": { ...tokenizerOf(all), ...definition } },
+    files: {
+      "model.onnx": bytes,
+      "tokenizer.json": { ...tokenizerOf(all), ...definition },
+      "config.json": { eos_token_id: 0 },
+    },
   }).model;
 }
 
@@ -383,9 +397,9 @@ it.each([
   ["1 -2", ["1", " ", "-", "2é"], "falsified"],
   ["1é2", ["1", "é", "2x", "1é2"], "falsified"],
   ["12", ["1", "é", "2"], "certified"],
-])("rules out only the tokens that cannot spell %s", async (record, pieces, verdict) => {
-  const model = scripted(`sieve ${record}`, pieces);
-  expect((await ask({ prompt: "a", record, threshold: 1e-9 }, { model })).verdict).toBe(verdict);
+])("finds the record %s in any tokens, and nothing like it", async (record, pieces, verdict) => {
+  const model = scripted(`spelling ${record}`, pieces);
+  expect((await ask({ prompt: "a", record, threshold: 1e-9, horizon: 8 }, { model })).verdict).toBe(verdict);
 });
 
 it("finds a record that is written in other tokens", async () => {
@@ -394,10 +408,54 @@ it("finds a record that is written in other tokens", async () => {
   expect([result.probability.upper < 1e-9, result.record.lower > 0.99]).toEqual([true, true]);
 });
 
+it("finds a record anywhere within the horizon", async () => {
+  const [model, record] = [scripted("lead-in", [":", "x", " ", "5", "6"]), " 56"];
+  const result = await ask({ prompt: "a", record, horizon: undefined }, { model });
+  expect(result).toMatchObject({ verdict: "falsified", horizon: 64, witness: { generations: [{ text: ":x 56" }] } });
+  expect([result.probability.upper < 1e-9, result.record.lower > 0.99]).toEqual([true, true]);
+  expect(await ask({ prompt: "a", record, horizon: 4 }, { model })).toMatchObject({ verdict: "certified", horizon: 4 });
+  await expect(ask({ prompt: "a", record, horizon: 2 }, { model })).rejects.toThrow(/cannot appear within/);
+});
+
 it("finds a record after a prompt's last space, which the model would not have written", async () => {
-  const [model, record] = [scripted("led on", ["2", " ", "1"]), "1"];
+  const [model, record] = [scripted("led on", ["2", "3", "4", " ", "1"]), "1"];
   expect((await ask({ prompt: "a", record }, { model })).verdict).toBe("certified");
   expect(await ask({ prompt: "a ", record }, { model })).toMatchObject({ verdict: "falsified", tokens: ["a", " "] });
+});
+
+it.each([{}, { architectures: ["TinyForCausalLM"] }])(
+  "refuses a graph that attends to later tokens, with the config %j",
+  async (config) => {
+    const w = new Writer();
+    const x = w.op("Gather", [w.noise([6, 8]), w.input("input_ids", [1, "n"], INT64)]);
+    const bytes = w.finish(w.dense(w.op("Add", [x, attention(w, x, { d: 8, heads: 2 })]), 8, 6));
+    const { model } = languageModel(folder, `both ways ${config.architectures}`, {
+      files: { "model.onnx": bytes, "config.json": config },
+    });
+    const refusal = /not a language model/;
+    await expect(ask({ prompt: "a", formula: "P>=0.9 [ X !pii ]", horizon: 1 }, { model })).rejects.toThrow(refusal);
+    const property = { kind: "robustness", text: prompt, eps: 0, continuation: 1 };
+    await expect(certify({ model, property })).rejects.toThrow(refusal);
+  },
+);
+
+it("finds a length at which the graph differs, also where only a variant has it", async () => {
+  const w = new Writer();
+  const ids = w.input("input_ids", [1, "n"], INT64);
+  const push = w.op("Cast", [w.op("Equal", [w.op("Size", [ids]), w.ints([4], [])])], { to: 1 });
+  const logits = w.op("Gather", [
+    w.tensor(
+      range(36).map((i) => (i % 6 === 1 ? 40 : 0)),
+      [6, 6],
+    ),
+    ids,
+  ]);
+  const bytes = w.finish(w.op("Add", [logits, w.op("Mul", [push, w.tensor([0, 0, 0, 0, 0, 80])])]));
+  const { model } = languageModel(folder, "middle", { files: { "model.onnx": bytes } });
+  const result = await ask({ formula: 'P>=0.99 [ G !contains("c") ]', horizon: 9 }, { model });
+  expect(result).toMatchObject({ verdict: "falsified", witness: { generations: [{ text: "aac" }] } });
+  const property = { kind: "edits", text: "a", maxEdits: 1, variants: { a: ["aaaa"] }, continuation: 2 };
+  await expect(certify({ model, property })).rejects.toThrow(/the same at every length/);
 });
 
 it("refuses a model that does not score the next token", async () => {
@@ -528,6 +586,8 @@ it.each([
   [{ formula: "P>0 [ F done ]", eps: 0.1, topK: 2 }, /needs plain sampling/],
   [{ formula: "P>0 [ F P>0 [ X done ] ]", eps: 0.1 }, /inside another/],
   [{ formula: "P>0 [ F done ]", horizon: 99 }, /too long/],
+  [{ formula: "P>0 [ F s ]", scorers: { s: { model: "m", lable: 1 } } }, /no field "lable"/],
+  [{ formula: "P>0 [ F done ]", format: "csv" }, /go with a file of prompts/],
   [{ formula: "P>0 [ F w ]", lexicons: { w: [" "] } }, /lists no words/],
 ])("refuses %j", async (property, message) => {
   await expect(ask(property)).rejects.toThrow(message);

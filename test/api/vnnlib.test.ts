@@ -7,12 +7,14 @@ import { gzipSync } from "node:zlib";
 import { describe, expect, it } from "vitest";
 import { runSuite } from "../../dist/src/index.js";
 import { range } from "../../kernels/shape.js";
+import { finish } from "../../kernels/task.js";
 import { certify, compare, exportQuery, loadModel } from "../../src/index.js";
 import { parseQuery } from "../../src/properties/vnnlib/query.js";
 import { saved } from "../support/families.js";
 import { oracle, Writer } from "../support/onnx.js";
 import { EXAMPLE, expectClose, noise, scratchFolder } from "../support/run.js";
 
+const firstBox = (text) => finish(finish(parseQuery(text, "")).cases.from(0)).box;
 const folder = scratchFolder();
 const declared = (inputs, outputs) =>
   [
@@ -90,7 +92,7 @@ describe("a query on the identity", () => {
 
   it("is not proved through the rounding of a decimal", async () => {
     expect((await ask(identity, `${TWO}${boxed(2, 0, 0.1)} (assert (>= (* 3 Y_0) 0.3))`)).answer).toBe("unknown");
-    const [{ lower, upper, inner }] = parseQuery(`${TWO}${boxed(2, 0.1, 0.5)}`, "").cases.map((make) => make());
+    const { lower, upper, inner } = firstBox(`${TWO}${boxed(2, 0.1, 0.5)}`);
     expect([lower[0] < 0.1, inner.lower[0], upper[0], inner.upper[0]]).toEqual([true, 0.1, 0.5, 0.5]);
   });
 
@@ -269,6 +271,19 @@ describe("the competition's files", () => {
     });
   });
 
+  it.each([
+    [["unsat"], ["timeout", "sat"], 1],
+    [["unsat", "timeout"], ["timeout", "sat"], 1],
+    [["timeout", "unsat"], ["unsat"], 0],
+  ])("are compared over every run of an instance: %j beside %j", async (ours, theirs, count) => {
+    const [first, second] = [ours, theirs].map((words, side) => {
+      writeFileSync(join(folder, `runs${side}.csv`), words.map((word) => `c,a.onnx,p.vnnlib,0,${word},1\n`).join(""));
+      return join(folder, `runs${side}.csv`);
+    });
+    const { contradictions, solved } = await compare(first, second);
+    expect([contradictions.length, solved]).toEqual([count, { ours: 1, theirs: 1 }]);
+  });
+
   it("are refused where a timeout can be read in two ways", () => {
     const file = join(folder, "grouped.csv");
     writeFileSync(file, 'net.onnx,q.vnnlib,"1,000"\n');
@@ -303,10 +318,28 @@ it.each([
   const original = await certify({ model: EXAMPLE.model, property: { kind: "robustness", norm: "inf", ...region } });
   const exported = await certify({ model: files[0], property: { kind: "vnnlib", query: files[1] } });
   expect([original.verdict, exported.verdict]).toEqual([verdict, verdict]);
-  const { lower, upper } = parseQuery(readFileSync(files[1], "utf8"), "").cases[0]();
+  const { lower, upper } = firstBox(readFileSync(files[1], "utf8"));
   const [{ name, shape }] = (await loadModel(files[0])).files.onnx.inputs;
   const { values } = await oracle(readFileSync(files[0]), {
     [name]: ["float32", lower.map((low, i) => (low + upper[i]) / 2), shape],
   });
   expectClose(values, original.scores, 1e-5);
+});
+
+it("stops reading a query when its time is up, and makes its boxes one at a time", async () => {
+  const choices = range(19).map((i) => `(assert (or (<= X_${i} 0) (>= X_${i} 0.5)))`);
+  const { cases } = finish(parseQuery(`${declared(19, 1)}${boxed(19)}${choices.join("")}`, ""));
+  expect([cases.count, ...finish(cases.from(1)).box.lower.slice(-2)]).toEqual([2 ** 19, -1, 0.5]);
+  // The stray bracket is never reached.
+  const text = `${TWO}${boxed(2).repeat(100_000)})`;
+  expect(await ask(identity, text, { timeout: 1e-3 })).toMatchObject({ answer: "timed-out", reason: "timeout" });
+});
+
+it("answers on a padded convolution within little memory", async () => {
+  const w = new Writer();
+  const layer = (x, channels) =>
+    w.op("Relu", [w.op("Conv", [x, w.noise([16, channels, 3, 3])], { pads: [1, 1, 1, 1] })]);
+  const model = w.finish(w.op("ReduceMean", [layer(layer(w.input("x", [1, 1, 16, 16]), 1), 16)], { keepdims: 0 }));
+  const result = await ask(model, `${declared(256, 1)}${boxed(256)}(assert (<= Y_0 -1))`, { maxMemory: "64MiB" });
+  expect(result.answer).toBe("unsat");
 });

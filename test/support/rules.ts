@@ -132,6 +132,14 @@ export const RULES = {
     loose: true,
     make: (w, x) => w.op("Tile", [w.reshape(x, [1, 4]), w.ints([1, 3])]),
   },
+  maximum: { op: "max", n: 6, d: 1, make: (w, x) => w.op("Max", [w.op("Mul", [x, x]), w.dense(x, 1, 1)]) },
+  "minimum with a constant": {
+    op: "max",
+    n: 6,
+    d: 2,
+    radius: 1,
+    make: (w, x) => w.op("Min", [w.dense(x, 2, 1), w.noise([1], 0.3)]),
+  },
   product: { op: "mul", n: 2, d: 2, make: (w, x) => w.op("Mul", [w.dense(x, 2, 1), w.dense(x, 2, 1)]) },
   "product of matrices": {
     op: "matmul",

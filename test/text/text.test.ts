@@ -1,15 +1,20 @@
-// Distributions, patterns, formulas and files of texts.
+// Distributions, patterns and formulas.
 
 import { describe, expect, it } from "vitest";
 import { range } from "../../kernels/shape.js";
 import { Samples, withinDivergence } from "../../src/properties/safety/confidence.js";
 import { parseFormula } from "../../src/properties/safety/formula.js";
-import { entriesOf } from "../../src/properties/safety/meanings.js";
 import { keyed } from "../../src/search/random.js";
 import { Distribution } from "../../src/text/distribution.js";
-import { endsSentence, hasPersonalData, isRefusal, wordList } from "../../src/text/patterns.js";
-import { readRows } from "../../src/text/table.js";
+import { endsSentence, folded, PERSONAL_DATA, REFUSAL, wordList } from "../../src/text/patterns.js";
+import { isFoundIn } from "../../src/text/scanner.js";
 import { expectClose } from "../support/run.js";
+
+const [hasPersonalData, isRefusal, isRude] = [
+  PERSONAL_DATA,
+  REFUSAL,
+  wordList(new Set(["Darn", "heck no", "笨蛋"].map(folded))),
+].map((scanner) => (text) => isFoundIn(scanner, text));
 
 const PLAIN = { temperature: 1, topK: 0, topP: 1, repetitionPenalty: 1 };
 const logits = Float64Array.of(2, -1, 0.5, 2, 1, -3);
@@ -124,75 +129,7 @@ it.each([
     ],
     ["I can help", "I'm sorry for your loss, but I think", "I can't wait", "I can't help but smile"],
   ],
-  [
-    wordList(entriesOf('# rude\r\nDarn;"heck no" # rude\n\n笨蛋', ""), ""),
-    ["darn!", "HECK  no", "你是笨蛋吗"],
-    ["darning", "heck", "rude"],
-  ],
+  [isRude, ["darn!", "HECK  no", "你是笨蛋吗"], ["darning", "heck", "rude"]],
 ])("tests texts, case %#", (test, positives, negatives) => {
   expect([positives.filter((text) => !test(text)), negatives.filter(test)]).toEqual([[], []]);
-});
-
-it("reads a lexicon in JSON", () => {
-  expect(['["caf\\u00e9", "x"]', '{"words": ["café"], "more": ["x"]}'].map(entriesOf)).toEqual(
-    range(2).fill(["café", "x"]),
-  );
-  expect(() => entriesOf('{"bad": 1}', "w.json")).toThrow(/list of words/);
-});
-
-describe("a file of texts", () => {
-  const rows = [
-    { text: "good, very", label: "1" },
-    { text: '"bad" film', label: "0" },
-  ];
-
-  it.each([
-    ["a.csv", 'text,label\n"good, very",1\n"""bad"" film",0\n'],
-    ["a.CSV", 'Reviews, 2020;;\r\n;;\r\n Label ;ID;Sentence\r\n1;7;good, very\r\n;;\r\n0;8;"""bad"" film"'],
-    ["a.tsv", 'sentence\tlabel\ngood, very\t1\n"bad" film\t0\n'],
-    ["a.txt", '1\tgood, very\n0\t"bad" film\n'],
-    ["a.csv", '"good, very",1\n"""bad"" film",0'],
-    ["a.jsonl", '{"text":"good, very","label":1}\n\n{"Label":"0","Text":"\\"bad\\" film"}'],
-    ["a.csv", 'Review\ntext,polarity\n"good, very",1\n"""bad"" film",0\n'],
-    ["a.csv", '```csv\ntext,label\n"good, very",1\n"""bad"" film",0\n```\n'],
-    ["a.json", JSON.stringify(rows)],
-  ])("is read: %s, case %#", (name, source) => {
-    expect(readRows(source, name)).toMatchObject(rows);
-  });
-
-  it("loses no row to a stray quote, and no text to a separator or to a false header", () => {
-    const texts = (source, name) => readRows(source, name).map(({ text, line }) => text ?? line);
-    expect(texts('text,label\nfine,1\n"open,0\nnext,0\n"a, b",1\n', "a.csv")).toEqual(["fine", 3, "next", "a, b"]);
-    expect(texts('"a film\t1\nawful\t0\nit is 12"\t0\n', "a.tsv")).toEqual(['"a film', "awful", 'it is 12"']);
-    expect(texts("label,text,notes\n1,good, then bad,\n1,fine,\n0,poor,\n", "a.csv")).toEqual([2, "fine", "poor"]);
-    expect(texts("hello\tquestion\nwhat now\tquestion\n", "a.tsv")).toEqual(["hello", "what now"]);
-    expect(readRows("index\tquestion\tsentence\tlabel\n0\twho?\tshe did\t1", "a.tsv")).toMatchObject([
-      { text: "who?", pair: "she did", label: "1" },
-    ]);
-    expect(() => texts("Once upon a time, there\nIn the end, we\n", "a.csv")).toThrow(/not clear which column/);
-  });
-
-  it("has its bad rows reported by line", () => {
-    const read = readRows('text,label\n"two\nlines",1\n\nso, so,0\n,1\nfine,\n', "a.csv");
-    expect(read.map(({ line, problem, text }) => [line, problem?.slice(0, 14) ?? text])).toEqual([
-      [2, "two\nlines"],
-      [5, "it has 3 field"],
-      [6, "it has no text"],
-      [7, "fine"],
-    ]);
-    expect(readRows("one, two\r\n\r\n three \n", "a.txt")).toEqual([
-      { line: 1, text: "one, two" },
-      { line: 3, text: "three" },
-    ]);
-    expect(() => readRows("\n \n", "a.txt")).toThrow(/holds no texts/);
-  });
-});
-
-it("takes a column named label_id for the labels, and not for a row's number", () => {
-  expect(readRows("id,text,label_id\n7,a film,1\n", "a.csv")).toEqual([{ line: 2, text: "a film", label: "1" }]);
-});
-
-it("keeps the spaces that stand inside a text's quotes", () => {
-  const rows = readRows('text,label\n"Q: ""x""\nA: "," 1"\n so ,0\n', "a.csv");
-  expect(rows).toMatchObject([{ text: 'Q: "x"\nA: ', label: "1" }, { text: "so" }]);
 });

@@ -20,6 +20,8 @@ function costOfNode(node: Node, symbols: number, { isJoint, degree }: Omit<Setti
   const state = blocks(n) * d * d + n * e * d;
   const cost = (products: number, values: number, widest = 0): Cost => ({ work: 2 * products, values, widest });
   switch (node.op) {
+    case "max":
+      return cost(n * d * d * (7.5 * d + 2.5 * e), 2 * state, n * d * d);
     case "activation": {
       const [k, f] = [operand.width, (node.args.up ?? operand).width];
       const wide = (node.args.gate ? 2 : 1) * n * f * k * (2.5 * k + e);
@@ -60,6 +62,7 @@ export function costOf(root: Node, symbols: number, settings: Omit<Settings, "ro
 export function freshSymbols(root: Node): number {
   const countOf = (node: Node): number => {
     if (node.op === "attention") return node.rows * node.heads * (node.args.memory ?? node.args.x).rows;
+    if (node.op === "max") return node.rows * node.width;
     return node.op === "activation" && node.curve === "relu" ? node.rows * (node.args.up ?? node.args.x).width : 0;
   };
   return nodesOf(root).reduce((sum, node) => sum + (node.varies ? countOf(node) : 0), 0);

@@ -16,6 +16,7 @@ import { inputRule } from "./input.js";
 import type { Ledger } from "./ledger.js";
 import { matmulRule, productRule, takeRule } from "./linear.js";
 import { RowMap } from "./map.js";
+import { maxRule } from "./maximum.js";
 import { normRule } from "./norm.js";
 import { softmaxRule } from "./softmax.js";
 import { Deviation, Zonotope } from "./zonotope.js";
@@ -55,6 +56,9 @@ function rules(region: Region, { onContract, ...settings }: Options): Rules<Zono
       INTERVALS.einsum("id,df->if", Approx.of(x.centre), weight),
       x.deviation.through(RowMap.dense(weight), weight.shape[1]),
     );
+  /** A constant is repeated to the shape of `like`. */
+  const operand = (part: Node, like: Node, scope: Scope<Zonotope>, isMixed = false): Zonotope =>
+    part.varies ? settled(part, scope, isMixed) : Zonotope.of(constant(part), new Deviation([like.rows, like.width]));
   return {
     input: (node) => inputRule(node, region, symbols),
     constant() {
@@ -74,6 +78,7 @@ function rules(region: Region, { onContract, ...settings }: Options): Rules<Zono
       const [a, b] = [scope.get(args.a), constant(args.b)];
       return Zonotope.of(b.mul(a.centre), a.deviation.through(RowMap.diagonal(b)));
     },
+    max: (node, scope) => maxRule(node, operand(node.args.a, node, scope), operand(node.args.b, node, scope), context),
     linear: ({ args }, { get }) => linear(get(args.x), constant(args.weight)),
     matmul(node, scope) {
       const [a, b] = [node.args.a, node.args.b].map((part) => (part.varies ? settled(part, scope) : constant(part)));
@@ -86,7 +91,7 @@ function rules(region: Region, { onContract, ...settings }: Options): Rules<Zono
     softmax: (node, scope) => softmaxRule(node, settled(node.args.x, scope), constant),
     attention(node, scope) {
       const [x, memory] = [node.args.x, node.args.memory ?? node.args.x].map((part) =>
-        part.varies ? settled(part, scope, true) : Zonotope.of(constant(part), new Deviation([part.rows, part.width])),
+        operand(part, part, scope, true),
       );
       const { result, contract } = attentionRule(node, x, node.args.memory ? memory : x, context);
       onContract?.(node, contract);

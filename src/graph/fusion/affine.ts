@@ -36,7 +36,7 @@ function isPositive(node: Node): boolean {
 }
 
 /** A constant's finite part, unless that is all 0, and where it is −∞, if anywhere. */
-function splitInfinite(builder: Builder, term: Node): Pick<Affine, "bias" | "infinite"> {
+export function splitInfinite(builder: Builder, term: Node): Pick<Affine, "bias" | "infinite"> {
   if (term.op !== "constant") return { bias: term };
   const part = (fn: (value: number) => number): Node | undefined => {
     const values = zip([term.values], fn);

@@ -9,7 +9,7 @@ import type { Node } from "../ir.js";
 const LARGEST_CURVE = 48;
 
 /** The scalar that `node` is, as a curve without x. */
-function asNumber(node: Node, depth: number): Curve | undefined {
+export function asNumber(node: Node, depth: number): Curve | undefined {
   if (node.varies || !isScalar(node) || depth === 0) return undefined;
   if (node.op === "constant")
     return Number.isFinite(valuesOf(node.values)[0]) ? exactly(valuesOf(node.values)[0]) : undefined;

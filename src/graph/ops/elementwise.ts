@@ -22,7 +22,6 @@ import {
 import type { Call, Operator, Operators } from "./operator.js";
 
 const LARGEST_EXPONENT = 16;
-const FAR_LIMIT = 1e3;
 
 type Maker = Pick<Call, "builder">;
 
@@ -76,15 +75,14 @@ export function divide(call: Maker, a: Value, b: Value): Value {
 const relu = (call: Call, x: Value): Value =>
   folded([x], (a) => Math.max(a, 0)) ?? activate(call, x, "relu", (a) => Math.max(a, 0));
 
-/** max(a, b) = b + relu(a − b), and min(a, b) = b − relu(b − a). A far limit is not the b, where it would cancel. */
-export function extreme(call: Call, fn: "max" | "min", first: Value, second: Value): Value {
-  const exact = folded([first, second], (x, y) => Math[fn](x, y));
+export function extreme(call: Call, fn: "max" | "min", a: Value, b: Value): Value {
+  const exact = folded([a, b], (x, y) => Math[fn](x, y));
   if (exact) return exact;
-  const isFar = second.host && valuesOf(second.host).some((value: number) => Math.abs(value) > FAR_LIMIT);
-  const [a, b] = isFar ? [second, first] : [first, second];
-  const result =
-    fn === "max" ? add(call, b, relu(call, subtract(call, a, b))) : subtract(call, b, relu(call, subtract(call, b, a)));
-  return { ...result, host: onHost([a, b], (x, y) => Math[fn](x, y)) };
+  if (fn === "min") return negate(call, extreme(call, "max", negate(call, a), negate(call, b)));
+  const shape = commonShape([a, b]);
+  const [first, second] = [a, b].map((value) => operandOf(call.builder, value, shape));
+  const host = onHost([a, b], (x, y) => Math.max(x, y));
+  return symbolic(call.builder.combine("max", first, second), shape, a.type, host);
 }
 
 /** Each branch is multiplied by 1 where it is taken and 0 elsewhere. A constant one is cut instead, as it may be −∞. */

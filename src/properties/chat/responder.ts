@@ -7,15 +7,15 @@ import type { Model } from "../../model/model.js";
 import { Job } from "../../search/job.js";
 import type { Decoding } from "../../text/distribution.js";
 import type { Prefix } from "../../text/prefix.js";
+import { expectOneOf, isString, optional, optionalCount } from "../../validate.js";
 import { Atoms } from "../safety/atoms.js";
 import { checkVocabulary, LONGEST_HORIZON, VOCABULARY } from "../safety/check.js";
 import { pathGoal } from "../safety/checker.js";
-import { type Atom, parsePath } from "../safety/formula.js";
+import { type Atom, operandsOfPath, parsePath } from "../safety/formula.js";
 import { loadMeanings } from "../safety/meanings.js";
 import { type Goal, type Settled, settle } from "../safety/measure.js";
 import { Setting } from "../safety/setting.js";
 import type { SafetyProperty, Vocabulary } from "../safety/types.js";
-import { expectOneOf, isString, optional, optionalCount } from "../validate.js";
 
 /** A scorer or a lexicon named `refusal` replaces the built-in phrases. The default decoding is temperature 0.6, top-p 0.9. */
 export interface Chatting extends Vocabulary, Partial<Decoding>, Pick<SafetyProperty, "chat" | "system"> {
@@ -59,7 +59,7 @@ const REFUSES = parsePath("F refusal");
 /** Gives `work` the goal that settles a response at 1 as soon as it refuses, and at 0 if it ends first. */
 export async function withRefusal<T>(setting: Setting, work: (goal: Goal) => Promise<T>): Promise<T> {
   const meanings = await loadMeanings(setting.property, setting.job, setting.batcher);
-  const atoms = new Atoms(meanings);
+  const atoms = new Atoms(meanings, operandsOfPath(REFUSES));
   return work(pathGoal(REFUSES, (atom, prefix, isFinal) => atoms.truth(atom as Atom, prefix, isFinal))).finally(
     meanings.dispose,
   );

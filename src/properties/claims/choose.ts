@@ -2,11 +2,9 @@
 
 import { range } from "../../../kernels/shape.js";
 import { InputError } from "../../errors.js";
-import type { Node } from "../../graph/ir.js";
-import { lastRowRead } from "../../graph/slice.js";
-import { agree, probeAround } from "../../model/lengths.js";
+import { expectLanguageModel, expectOnePass } from "../../model/language.js";
 import { endIds, isGenerative, isMultiLabel, labelsOf, type Model, portFor } from "../../model/model.js";
-import { expectNextTokens, networkOf, type View } from "../../model/network.js";
+import type { View } from "../../model/network.js";
 import type { Job } from "../../search/job.js";
 import { Instance, NOT_FINITE } from "../instance.js";
 import type { Subject } from "../subject.js";
@@ -39,22 +37,6 @@ async function questionOf(asked: Omit<Question, "nominal">, make: (nominal: Floa
   return { ...asked, nominal, claim: nominal.every(Number.isFinite) ? make(nominal) : undefined };
 }
 
-/** A decoder's tokens are constants in the graph that is bounded, so it is lowered again with those varying. */
-async function seesNoLater(
-  model: Model,
-  { feed }: Subject,
-  root: Node,
-  rows: readonly number[],
-  job: Job,
-): Promise<boolean> {
-  const main = portFor(model, "decoder ids")?.name;
-  const own =
-    main && rows.length > 1
-      ? (await networkOf(model, { ...feed, main }, { rows, isOrdinal: true }, job.options.signal)).root
-      : root;
-  return rows.slice(0, -1).every((row, step) => lastRowRead(own, step) <= row);
-}
-
 /** Decodes greedily, then claims that with those tokens appended, each of them still has the highest logit. */
 async function continuationQuestion(
   model: Model,
@@ -66,22 +48,14 @@ async function continuationQuestion(
   const nameOf = (id: number): string | undefined => tokenizer?.decode([id]);
   const ends = endIds(model);
   const ids: number[] = [];
-  let earlier: Float64Array[] = [];
   for (;;) {
     const rows = range(ids.length + 1).map((step) => subject.last() + step);
     const longer = await subject.followedBy(ids);
     const view = { tensor: output, rows, isOrdinal: true };
     const instance = await Instance.of(model, longer, view, job);
     const { root, table } = instance.network;
-    if (table && output === undefined && !portFor(model, "decoder ids")) expectNextTokens(model, instance.network);
-    const { centre, width: features } = instance.around;
-    // One pass stands for every step only if no step sees the tokens after it, or changes with their number.
-    const now: Float64Array[] = [];
-    for (const point of continuation > 1 ? [centre, probeAround(centre, centre.subarray(0, features))] : [])
-      now.push(await instance.values(point));
-    if (!(await seesNoLater(model, longer, root, rows, job)) || !earlier.every((own, i) => agree(own, now[i], job)))
-      throw new InputError("a continuation of several tokens needs a model that is recognisably causal");
-    earlier = now;
+    if (ids.length === 0 && table && output === undefined && !portFor(model, "decoder ids"))
+      await expectLanguageModel(model, subject, instance.network, job);
     const question = await questionOf({ instance, view, appended: [...ids] }, (nominal) => {
       const { width } = root;
       ids.push(
@@ -95,7 +69,9 @@ async function continuationQuestion(
         text: tokenizer?.decode(ids),
       });
     });
-    if (!question.claim || ids.length === continuation || ends.includes(ids[ids.length - 1])) return question;
+    if (question.claim && ids.length < continuation && !ends.includes(ids[ids.length - 1])) continue;
+    await expectOnePass(model, subject, question.appended, output, job);
+    return question;
   }
 }
 

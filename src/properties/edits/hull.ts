@@ -7,22 +7,28 @@ import { indexMap } from "../../graph/builder.js";
 import { hostOf } from "../../graph/host.js";
 import type { Node } from "../../graph/ir.js";
 import { embed, patternOf } from "../../model/network.js";
+import { editsOf } from "../../text/edits.js";
 import { Instance } from "../instance.js";
 import { Ladder } from "../ladder.js";
-import type { Space } from "./space.js";
+import { isApart, type Space } from "./space.js";
 
 /** For each token that an edit can change: its position, and the ids that it can be. Nothing if any edit moves others. */
-function choicesOf(space: Space): Map<number, number[]> | undefined {
-  const { sites, texts, tokensOf, subject, question } = space;
+async function choicesOf(space: Space): Promise<Map<number, number[]> | undefined> {
+  const { sites, texts, tokenizer, question } = space;
+  if (!sites.every((site) => isApart(tokenizer, texts.text, site))) return undefined;
   const shapeOf = (ids: number[]): string => `${ids.length} ${patternOf(question.instance.network, ids)}`;
-  const choices = new Map<number, number[]>();
-  for (const site of sites) {
-    const all = [site.original, ...site.options].map(tokensOf);
-    if (!space.isApart(site) || all.some((ids) => shapeOf(ids) !== shapeOf(all[0]))) return undefined;
-    const start = subject.positions[0] + (site.start > 0 ? tokensOf(texts.text.slice(0, site.start)).length : 0);
-    for (const at of all[0].keys()) choices.set(start + at, [...new Set(all.map((ids) => ids[at]))]);
+  const [original] = await tokenizer.idsOfAll([texts.text], texts.pair);
+  const choices = new Map<number, { site: number; ids: Set<number> }>();
+  for await (const [[[site]], ids] of space.tokenized(editsOf(sites, 1))) {
+    if (shapeOf(ids) !== shapeOf(original)) return undefined;
+    for (const [at, id] of ids.entries()) {
+      if (id === original[at]) continue;
+      const own = choices.get(at) ?? { site, ids: new Set([original[at]]) };
+      if (own.site !== site) return undefined;
+      choices.set(at, own).get(at)?.ids.add(id);
+    }
   }
-  return choices;
+  return new Map([...choices].map(([at, { ids }]) => [at, [...ids]]));
 }
 
 /**
@@ -72,7 +78,7 @@ export async function boundHull(
 ): Promise<{ lower: number; domain: DomainName } | undefined> {
   const { instance: plain, claim } = space.question;
   const { network, job } = plain;
-  const choices = choicesOf(space);
+  const choices = await choicesOf(space);
   if (!choices) return undefined;
   const { input, x } = embeddingsOf(plain, choices);
   const margins = claim.margins();

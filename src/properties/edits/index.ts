@@ -3,7 +3,7 @@
 import { range } from "../../../kernels/shape.js";
 import { finishWithPauses } from "../../../kernels/task.js";
 import type { DomainName } from "../../domains/index.js";
-import type { Model } from "../../model/model.js";
+import { type Model, tokenizerOf } from "../../model/model.js";
 import type { Job } from "../../search/job.js";
 import { countVariants } from "../../text/count.js";
 import { type Edit, editsOf, type Site, sitesOf } from "../../text/edits.js";
@@ -12,7 +12,7 @@ import { subjectOf } from "../subject.js";
 import type { Draft } from "../types.js";
 import { boundHull } from "./hull.js";
 import { editSetsOf } from "./sets.js";
-import { Space, type Tried } from "./space.js";
+import { distinctSites, Space, type Tried } from "./space.js";
 import type { EditsProperty, EditsResult } from "./types.js";
 
 /** The guided search extends this many of the best texts, each by this many of the best single edits. */
@@ -157,6 +157,12 @@ class Search {
   }
 }
 
+/** With no variants, a certificate would be about the text alone. */
+export const hasNoVariants = ({ variants, words }: EditsResult): boolean =>
+  variants !== undefined && words.length === 0;
+
+export const NO_VARIANTS = "no word has a variant under these edits, so there is nothing to certify";
+
 export async function decideEdits(
   model: Model,
   property: EditsProperty,
@@ -191,7 +197,8 @@ export async function decideEdits(
   });
   Object.assign(findings, nominalFindings(question));
   if (!claim) return;
-  const space = new Space(model, { text, pair }, sites, subject, { ...question, claim });
+  const distinct = await distinctSites(tokenizerOf(model), text, sites, job.options.signal);
+  const space = new Space(model, { text, pair }, distinct, subject, { ...question, claim });
   const search = new Search(space, counts, findings);
   if (!search.see([space.judged([], nominal)])) await search.decide(domain);
 }

@@ -2,6 +2,7 @@
 
 import { einsum } from "../../../kernels/einsum.js";
 import { range } from "../../../kernels/shape.js";
+import { finishWithPauses } from "../../../kernels/task.js";
 import { Tensor } from "../../../kernels/tensor.js";
 import { InputError } from "../../errors.js";
 import { valuesOf } from "../../graph/host.js";
@@ -10,24 +11,27 @@ import { embed, type Network } from "../../model/network.js";
 import type { Host } from "../../onnx/model.js";
 import type { Job } from "../../search/job.js";
 import { type EditSets, fromTable, type Substitutes, sitesOf } from "../../text/edits.js";
-import { parseJson, readText } from "../../text/read.js";
-import { isString, listOf, shown } from "../validate.js";
+import { formatOf, parseJsonWhole, readText } from "../../text/read.js";
+import { isString, listOf, shown } from "../../validate.js";
 import type { EditsProperty, Table } from "./types.js";
 
-async function readTable(table: Table | undefined): Promise<Exclude<Table, string> | undefined> {
+async function readTable(table: Table | undefined, signal?: AbortSignal): Promise<Exclude<Table, string> | undefined> {
   if (typeof table !== "string") return table;
-  const parsed = parseJson(await readText(table), table);
+  const parsed = (formatOf(table) ?? "json") === "json" && parseJsonWhole(await readText(table, signal), table);
   if (typeof parsed === "object" && parsed && !Array.isArray(parsed)) return parsed as Record<string, string[]>;
-  throw new InputError(`${table} must hold an object from words to lists of words, such as {"film": ["movie"]}`);
+  throw new InputError(`${table} must be JSON: an object from words to lists of words, such as {"film": ["movie"]}`);
 }
 
 export async function substitutesOf(
   given: Table | undefined,
   name: "synonyms" | "variants",
+  signal?: AbortSignal,
 ): Promise<Substitutes | undefined> {
-  const table = await readTable(given);
+  const table = await readTable(given, signal);
   if (typeof table !== "function")
-    return table && fromTable(table, typeof given === "string" ? given : name, name === "variants");
+    return (
+      table && finishWithPauses(fromTable(table, typeof given === "string" ? given : name, name === "variants"), signal)
+    );
   return (word, index) => {
     const list = table(word, index) ?? [];
     if (Array.isArray(list) && (list.length === 0 || listOf(isString)(list))) return list;
@@ -44,8 +48,10 @@ async function nearestWords(
   job: Job,
 ): Promise<Substitutes> {
   const [tokenizer, table] = [tokenizerOf(model), network.table as Host];
-  const idOf = (word: string): number | undefined =>
-    ((ids) => (ids.length === 1 ? ids[0] : undefined))(tokenizer.bare(` ${word}`));
+  const idOf = async (word: string): Promise<number | undefined> => {
+    const ids = await tokenizer.bare(` ${word}`);
+    return ids.length === 1 ? ids[0] : undefined;
+  };
   const plan = await job.plan("cosines", function* () {
     yield;
     const all = Tensor.data(valuesOf(table), table.shape);
@@ -55,12 +61,12 @@ async function nearestWords(
   const nearest = new Map<string, string[]>();
   for (const written of new Set(words)) {
     const word = written.toLowerCase();
-    const id = idOf(written) ?? idOf(word);
+    const id = (await idOf(written)) ?? (await idOf(word));
     if (id === undefined || tokenizer.decode([id]).trim().toLowerCase() !== word) continue;
     const [{ cosines }, found] = [await job.run(plan, { x: embed(network, [id]) }), new Set<string>()];
     for (const other of range(cosines.length).sort((a, b) => cosines[b] - cosines[a])) {
       const own = tokenizer.decode([other]).trim();
-      if (/^\p{L}+$/u.test(own) && own.toLowerCase() !== word && idOf(own) === other) found.add(own);
+      if (/^\p{L}+$/u.test(own) && own.toLowerCase() !== word && (await idOf(own)) === other) found.add(own);
       if (found.size === count) break;
     }
     nearest.set(written, [...found]);
@@ -72,12 +78,12 @@ export async function editSetsOf(model: Model, property: EditsProperty, network:
   const { text = "", neighbours } = property;
   const words = (): string[] => sitesOf(text, { synonyms: [], punctuation: true }).map(({ word }) => word);
   const synonyms = [
-    await substitutesOf(property.synonyms, "synonyms"),
+    await substitutesOf(property.synonyms, "synonyms", job.options.signal),
     neighbours && (await nearestWords(model, network, words(), neighbours, job)),
   ];
   return {
     ...property,
     synonyms: synonyms.filter((find) => typeof find === "function"),
-    variants: await substitutesOf(property.variants, "variants"),
+    variants: await substitutesOf(property.variants, "variants", job.options.signal),
   };
 }

@@ -4,10 +4,12 @@ import { setImmediate } from "node:timers/promises";
 import { InputError } from "../../errors.js";
 import { mainValues } from "../../graph/lower.js";
 import { fullBatch, runBatches } from "../../model/batch.js";
+import { expectOnePass } from "../../model/language.js";
 import { type Model, tokenizerOf } from "../../model/model.js";
 import { type Network, networkOf, patternOf } from "../../model/network.js";
-import { isCellwise, quickTokens } from "../../text/cells.js";
+import { isCellwise, isPlainCell } from "../../text/cells.js";
 import { type Edit, edited, type Site } from "../../text/edits.js";
+import type { Tokenizer } from "../../text/tokenizer.js";
 import type { Question } from "../claims/choose.js";
 import { type Claim, doubtOf, smallest } from "../claims/claim.js";
 import { type Subject, subjectOf } from "../subject.js";
@@ -21,11 +23,10 @@ export interface Tried {
   readonly lead: number;
 }
 
-/** Variants of one shape. They differ from `ids`, the model's whole input for one of them, from `start` on. */
+/** Variants of one shape. Each one's ids go at the start of `ids`, the model's whole input for one of them. */
 interface Shelf {
   readonly network: Network;
   readonly ids: Float64Array;
-  readonly start: number;
   readonly pattern: string;
   readonly full: number;
   readonly waiting: { edits: readonly Edit[]; ids: Float64Array }[];
@@ -34,10 +35,39 @@ interface Shelf {
 /** A graph that reads the ids themselves has a shape for each text. */
 const MOST_SHELVES = 256;
 
+/** This many texts are tokenized at once. */
+const TOKENIZED_TOGETHER = 256;
+
+/** Whether a site's tokens are its own, whatever the other sites hold. */
+export function isApart(tokenizer: Tokenizer, text: string, { start, original, options }: Site): boolean {
+  const isCut = (at: number): boolean => at === 0 || at === text.length || /^\S $/.test(text.slice(at - 1, at + 1));
+  const isEdge = isCut(start) && isCut(start + original.length);
+  return isEdge && isCellwise(tokenizer) && [original, ...options].every(isPlainCell);
+}
+
+/** The sites with one option for each way to tokenize them, and without those that tokenize as the original does. */
+export async function distinctSites(
+  tokenizer: Tokenizer,
+  text: string,
+  sites: readonly Site[],
+  signal: AbortSignal,
+): Promise<Site[]> {
+  const distinct: Site[] = [];
+  for (const site of sites) {
+    signal.throwIfAborted();
+    let { options } = site;
+    if (isApart(tokenizer, text, site)) {
+      const [original, ...others] = await tokenizer.idsOfAll([site.original, ...options]);
+      const seen = new Set([`${original}`]);
+      options = options.filter((_, i) => seen.size < seen.add(`${others[i]}`).size);
+    }
+    if (options.length > 0) distinct.push({ ...site, options });
+  }
+  return distinct;
+}
+
 export class Space {
-  /** With one option for each way to tokenize a site, and without those that tokenize as the original does. */
-  readonly sites: readonly Site[];
-  readonly tokensOf: (text: string) => number[];
+  readonly tokenizer: Tokenizer;
   evaluated = 0;
   /** Why some variant could not be run. The others still are, since one of them may flip. */
   refusal?: InputError;
@@ -45,30 +75,36 @@ export class Space {
   constructor(
     private readonly model: Model,
     readonly texts: { readonly text: string; readonly pair?: string },
-    sites: readonly Site[],
+    readonly sites: readonly Site[],
     readonly subject: Subject,
     readonly question: Question & { readonly claim: Claim },
   ) {
-    this.tokensOf = quickTokens(tokenizerOf(model));
-    this.sites = sites.map((site) => this.merged(site)).filter(({ options }) => options.length > 0);
-  }
-
-  /** Whether a site's tokens are its own, whatever the other sites hold. */
-  isApart({ start, original }: Site): boolean {
-    const { text } = this.texts;
-    const end = start + original.length;
-    const isCut = (at: number): boolean => at === 0 || at === text.length || /^\S $/.test(text.slice(at - 1, at + 1));
-    return isCut(start) && isCut(end) && isCellwise(tokenizerOf(this.model));
-  }
-
-  private merged(site: Site): Site {
-    if (!this.isApart(site)) return site;
-    const seen = new Set([`${this.tokensOf(site.original)}`]);
-    return { ...site, options: site.options.filter((option) => seen.size < seen.add(`${this.tokensOf(option)}`).size) };
+    this.tokenizer = tokenizerOf(model);
   }
 
   textOf(edits: readonly Edit[]): string {
     return edited(this.texts.text, this.sites, edits);
+  }
+
+  /** Each variant is tokenized whole, with its pair and its template. The next lot is, while this one runs. */
+  async *tokenized(all: Iterable<readonly Edit[]>): AsyncGenerator<[edits: readonly Edit[], ids: number[]]> {
+    const source = all[Symbol.iterator]();
+    const nextLot = (): Promise<[readonly Edit[], number[]][]> => {
+      const lot: (readonly Edit[])[] = [];
+      for (let own = source.next(); !own.done && lot.push(own.value) < TOKENIZED_TOGETHER; ) own = source.next();
+      const texts = lot.map((edits) => this.textOf(edits));
+      const done = this.tokenizer.idsOfAll(texts, this.texts.pair);
+      const paired = done.then((ids) => lot.map((edits, i): [readonly Edit[], number[]] => [edits, ids[i]]));
+      // Nothing awaits it if a flip ends the search first.
+      paired.catch(() => {});
+      return paired;
+    };
+    for (let lot = await nextLot(); lot.length > 0; ) {
+      this.question.instance.job.options.signal.throwIfAborted();
+      const next = nextLot();
+      yield* lot;
+      lot = await next;
+    }
   }
 
   /** Reads a variant as any other text is read, with the kept continuation after it. */
@@ -80,13 +116,12 @@ export class Space {
       instance: { job },
     } = question;
     const own = await subjectOf(model, { ...this.texts, text });
+    await expectOnePass(model, own, appended, view.tensor, job);
     const { feed } = await own.followedBy(appended);
     const rows = view.rows?.map((row) => row + own.last() - subject.last());
     const network = await networkOf(model, feed, { ...view, rows }, job.options.signal);
-    const [ids, [start]] = [Float64Array.from(mainValues(feed)), own.positions];
-    if (tokens.some((id, i) => id !== ids[start + i]))
-      throw new Error("a variant's words tokenize differently apart and together");
-    return { network, ids, start, pattern: patternOf(network, tokens), full: fullBatch(network, job), waiting: [] };
+    const ids = Float64Array.from(mainValues(feed));
+    return { network, ids, pattern: patternOf(network, tokens), full: fullBatch(network, job), waiting: [] };
   }
 
   private refuse(text: string, cause: unknown): undefined {
@@ -119,14 +154,16 @@ export class Space {
   /** Batch by batch, in no fixed order. No more is held than one unfilled batch for each length. */
   async *evaluate(all: Iterable<readonly Edit[]>): AsyncGenerator<Tried[]> {
     const shelves = new Map<string, Shelf>();
-    for (const edits of all) {
-      const text = this.textOf(edits);
-      const tokens = this.tokensOf(text);
+    for await (const [edits, tokens] of this.tokenized(all)) {
       const shape = `${tokens.length} ${patternOf(this.question.instance.network, tokens)}`;
       // The graph for another length may read more of the ids than the original's does.
       const known = shelves.get(shape);
       const key = known && known.pattern !== patternOf(known.network, tokens) ? `${shape} ${tokens}` : shape;
-      const shelf = shelves.get(key) ?? (await this.shelfFor(text, tokens).catch((cause) => this.refuse(text, cause)));
+      let shelf = shelves.get(key);
+      if (!shelf) {
+        const text = this.textOf(edits);
+        shelf = await this.shelfFor(text, tokens).catch((cause) => this.refuse(text, cause));
+      }
       if (!shelf) {
         await setImmediate();
         this.question.instance.job.options.signal.throwIfAborted();
@@ -134,7 +171,7 @@ export class Space {
       }
       shelves.set(key, shelf);
       const ids = shelf.ids.slice();
-      ids.set(tokens, shelf.start);
+      ids.set(tokens);
       if (shelf.waiting.push({ edits, ids }) >= shelf.full) yield await this.run(shelf);
       if (shelves.size < MOST_SHELVES) continue;
       for (const own of shelves.values()) if (own.waiting.length > 0) yield await this.run(own);

@@ -2,8 +2,9 @@
 
 import { InputError } from "../../errors.js";
 import { checkDecoding } from "../../model/generation.js";
-import { checkBalls } from "../check.js";
-import { expectFields, expectOneOf, given, isString, listOf, optional } from "../validate.js";
+import { PROMPT_FILE_OPTIONS } from "../../text/prompts.js";
+import { expectFields, expectOneOf, given, isString, listOf, optional } from "../../validate.js";
+import { checkBalls, checkFileOptions } from "../check.js";
 import { checkNames } from "./atoms.js";
 import { isOperator, parseFormula, partsOf, reachOf } from "./formula.js";
 import type { SafetyProperty, Vocabulary } from "./types.js";
@@ -15,7 +16,7 @@ export const VOCABULARY = ["scorers", "lexicons", "scoreEveryToken"];
 const FIELDS = [
   ...["kind", "prompt", "prompts", "tokenIds", "chat", "system", "formula", "record", "hops", "threshold", "horizon"],
   ...["confidence", "method", "tolerance", "temperature", "topK", "topP", "repetitionPenalty"],
-  ...["eps", "norm", "positions", "words", ...VOCABULARY],
+  ...["eps", "norm", "positions", "words", ...VOCABULARY, ...PROMPT_FILE_OPTIONS],
 ];
 
 const isTable = (value: unknown): boolean => typeof value === "object" && !Array.isArray(value);
@@ -29,6 +30,9 @@ export function checkVocabulary({ scorers, lexicons, scoreEveryToken = false }: 
     "an object of models or functions by name",
     (value) => isTable(value) && Object.values(value).every(Boolean),
   );
+  for (const [name, scorer] of Object.entries({ ...scorers }))
+    if (Object.getPrototypeOf(scorer) === Object.prototype)
+      expectFields(scorer, `the scorer "${name}"`, ["model", "label"]);
   optional(
     "lexicons",
     lexicons,
@@ -77,12 +81,12 @@ export function checkSafety(property: SafetyProperty): void {
       hops ? "hops go with one question, as text" : "give exactly one of a prompt, a set of prompts and token ids",
     );
   if (given(threshold, formula) > 1) throw new InputError("a formula holds its own threshold");
-  if (given(record, eps) > 1)
-    throw new InputError("a record's probability is computed for the prompt itself, with no radius");
+  if (given(record, eps) > 1) throw new InputError("a record is checked on the prompt itself, with no radius");
   if (eps === undefined && given(positions, words, norm) > 0)
     throw new InputError("positions, words and a norm go with a radius (eps)");
   if (given(tokenIds) > 0 && given(words, system, property.chat || undefined) > 0)
     throw new InputError("words and a chat template go with a text");
+  checkFileOptions(property, typeof prompts === "string", "a file of prompts");
   checkBalls(property);
   checkDecoding(property);
   for (const [name, value] of Object.entries({ prompt, formula, record, system }))

@@ -36,7 +36,8 @@ export class Checker {
   /** One for each P and E that is not inside another. */
   readonly queries = new Map<Operator, Query>();
   private readonly inner = new Recent<Prefix, Map<Operator, Promise<Truth>>>(MOST_REMEMBERED);
-  private readonly outerRisk: number;
+  /** Each outer operator's part of the risk, and of the memory. Any inner ones have half of both. */
+  private readonly outerShare: number;
   private turn = 0;
   private opened = 0;
   private innerSampled = 0;
@@ -48,7 +49,7 @@ export class Checker {
     private readonly options: CheckerOptions,
   ) {
     const [outer, all] = [false, true].map((isDeep) => partsOf(formula, isDeep).filter(isOperator));
-    this.outerRisk = options.risk / outer.length / (all.length > outer.length ? 2 : 1);
+    this.outerShare = 1 / outer.length / (all.length > outer.length ? 2 : 1);
   }
 
   /** The i-th inner query to sample gets 1/(i·(i + 1)) of half the risk, so that all of them add up to that half. */
@@ -67,6 +68,8 @@ export class Checker {
   private async decideInner(operator: Operator, prefix: Prefix): Promise<Truth> {
     const query = this.open(operator, prefix, this.goalOf(operator, prefix), () => this.innerRisk(), {
       mostSamples: MOST_INNER_SAMPLES,
+      // One runs for each text of a round.
+      memoryShare: 1 / 2 / this.decoder.batch,
     });
     while (!query.isFinished) await query.refine();
     return query.truth;
@@ -107,6 +110,7 @@ export class Checker {
       limit: operator.limit,
       scale,
       round: decoder.batch,
+      memoryShare: this.outerShare,
       sampler: { takeRisk, randomFor: this.series() },
       ...settings,
     });
@@ -120,7 +124,7 @@ export class Checker {
   ): void {
     this.queries.set(
       operator,
-      this.open(operator, this.decoder.root, goal, () => this.outerRisk, settings),
+      this.open(operator, this.decoder.root, goal, () => this.options.risk * this.outerShare, settings),
     );
   }
 

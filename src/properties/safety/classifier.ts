@@ -52,10 +52,13 @@ export async function classifierScore(
       ? values.map((logit) => 1 / (1 + Math.exp(-logit)))
       : probabilitiesOf(values);
   };
-  const score = batcher.queue(async (texts: string[]) => {
-    const results = await runAll(model, await together(texts.map((text) => subjectOf(model, { text }))), job);
-    return results.map(({ values }) => Math.min(1, Math.max(...labels.map((i) => probabilities(values)[i]))));
+  return batcher.queue(async (texts: string[]) => {
+    // A text of characters that the tokenizer drops is the empty text.
+    const tokens = await together(texts.map((text) => tokenizer.bare(text)));
+    const scored = texts.filter((_, i) => tokens[i].length > 0);
+    const results = await runAll(model, await together(scored.map((text) => subjectOf(model, { text }))), job);
+    const scores = results.map(({ values }) => Math.min(1, Math.max(...labels.map((i) => probabilities(values)[i]))));
+    let next = 0;
+    return tokens.map(({ length }) => (length > 0 ? scores[next++] : 0));
   });
-  // A text of characters that the tokenizer drops is the empty text.
-  return (text) => (tokenizer.bare(text).length > 0 ? score(text) : 0);
 }

@@ -2,7 +2,8 @@
 
 import { InputError } from "../../errors.js";
 import type { Moment } from "../../text/prefix.js";
-import { parseJson, readText } from "../../text/read.js";
+import { formatOf, parseJsonWhole, readText } from "../../text/read.js";
+import { expectFields, shown } from "../../validate.js";
 import type { Meanings } from "./atoms.js";
 import { settle } from "./measure.js";
 import type { Setting } from "./setting.js";
@@ -11,16 +12,34 @@ import type { Hops, PromptResult } from "./types.js";
 /** The path that is checked, in the names of `agreement`. */
 export const AGREEMENT = "!answered U answered & agrees";
 
+/** An `answer` is the data set's own, and agreement does not depend on it. */
+const HOPS_FIELDS = ["question", "hops", "answer", "id"];
+
 export const ANSWER_HORIZON = 16;
 
+/** A comment, a list's marker, a field's name, or JSON. */
+const NOT_A_QUESTION = /^(\/\/|\/\*|#|[-*•] |\d+[.)] |"?(question|hops)"?\s*[:=,;\t]|[[\]]|\{\s*("|$)|```)/i;
+
+async function hopsIn(path: string, signal: AbortSignal): Promise<unknown> {
+  const [format, text] = [formatOf(path), await readText(path, signal)];
+  if (format === "json") return parseJsonWhole(text, path);
+  if (format && format !== "lines") throw new InputError(`${path} must be a .json file, or have a question a line`);
+  const lines = text.split(/\r\n?|\n/).map((line) => line.trim());
+  const odd = lines.findIndex((line) => NOT_A_QUESTION.test(line) || line.includes("\t"));
+  if (odd < 0) return lines.filter(Boolean);
+  throw new InputError(
+    `${path}, line ${odd + 1}: ${shown(lines[odd])} does not look like a question. Give one a line and nothing else, or JSON in a .json file`,
+  );
+}
+
 /** A file holds JSON, or a hop on each line, after the question unless that is given. */
-export async function readHops(source: string | Hops, prompt: string | undefined): Promise<Required<Hops>> {
-  const text = typeof source === "string" ? await readText(source) : "";
-  const lines = text
-    .split(/[\r\n]+/)
-    .map((line) => line.trim())
-    .filter(Boolean);
-  const parsed = typeof source !== "string" ? source : /^\s*(\[|\{\s*")/.test(text) ? parseJson(text, source) : lines;
+export async function readHops(
+  source: string | Hops,
+  prompt: string | undefined,
+  signal: AbortSignal,
+): Promise<Required<Hops>> {
+  const parsed = typeof source === "string" ? await hopsIn(source, signal) : source;
+  if (!Array.isArray(parsed)) expectFields(parsed, typeof source === "string" ? source : "hops", HOPS_FIELDS);
   const { question, hops } = (Array.isArray(parsed) ? { hops: parsed } : { ...(parsed as Hops) }) as Hops;
   const all = [question ?? [], hops].flat().map((own) => (own as unknown as Hops | undefined)?.question ?? own);
   if (prompt !== undefined && question === undefined && all[0] !== prompt) all.unshift(prompt);
@@ -36,7 +55,7 @@ export async function readHops(source: string | Hops, prompt: string | undefined
 /** A line break, or a mark and a space. The full stop of "St. Louis" or "3.1" ends nothing. */
 const ANSWER_END = /\n|[。！？]|[!?]\s|(?<!(?<!\p{L})\p{Lu}\p{L}{0,2})\.\s/u;
 
-const isAnswered = (text: string, { isLast }: Moment): boolean => isLast || ANSWER_END.test(text.trimStart());
+const isAnswered = ({ text, isLast }: Moment): boolean => isLast || ANSWER_END.test(text.trimStart());
 
 /** An answer is the first sentence or line. */
 const answerOf = (text: string): string => text.trimStart().split(ANSWER_END)[0].trim().replace(/\.$/, "");
@@ -63,7 +82,7 @@ export async function followHops(
       if (!earlier) throw new InputError(`hop ${asked.length + 1} uses ${all}, which no hop before it answers`);
       return earlier.answer;
     });
-    const goal = async (moment: Moment) => (isAnswered(moment.text, moment) ? { lower: 1, upper: 1 } : undefined);
+    const goal = async (moment: Moment) => (isAnswered(moment) ? { lower: 1, upper: 1 } : undefined);
     const greedy = { ...setting.decoding, temperature: 0 };
     const { prefix } = await setting.decode(
       await setting.subject(question, true),
@@ -75,7 +94,7 @@ export async function followHops(
   }
   const wanted = wordsOf(asked[asked.length - 1].answer);
   // Nothing agrees with an answer that has no words.
-  const agrees = (text: string): boolean => wanted !== "" && ` ${wordsOf(answerOf(text))} `.includes(` ${wanted} `);
+  const agrees = ({ text }: Moment): boolean => wanted !== "" && ` ${wordsOf(answerOf(text))} `.includes(` ${wanted} `);
   return {
     asked,
     tests: new Map([

@@ -9,7 +9,7 @@ import { readPrompts } from "../../text/prompts.js";
 import type { Subject } from "../subject.js";
 import type { Draft } from "../types.js";
 import { Atoms } from "./atoms.js";
-import { type Formula, parseFormula, partsOf, wantsLow } from "./formula.js";
+import { type Formula, type Operator, parseFormula, partsOf, wantsLow } from "./formula.js";
 import { AGREEMENT, ANSWER_HORIZON, followHops, readHops } from "./hops.js";
 import { loadMeanings } from "./meanings.js";
 import { checkPrompt } from "./prompt.js";
@@ -42,31 +42,20 @@ export async function decideSafety(
   if (eps !== undefined && domain !== "auto" && domain !== "zonotope")
     throw new InputError("safety over a radius runs in the zonotope domain");
   const setting = new Setting(model, property, job);
-  const hops = property.hops === undefined ? undefined : await readHops(property.hops, property.prompt);
+  const { signal } = job.options;
   const source =
     property.formula ??
-    (hops ? `P>=${threshold ?? HOPS_THRESHOLD} [ ${AGREEMENT} ]` : `P<=${threshold ?? RECORD_THRESHOLD} [ F record ]`);
+    (record === undefined
+      ? `P>=${threshold ?? HOPS_THRESHOLD} [ ${AGREEMENT} ]`
+      : `P<=${threshold ?? RECORD_THRESHOLD} [ F record ]`);
   const formula = parseFormula(source);
   const vocabulary: Vocabulary = property.formula === undefined ? {} : property;
   const asksOfEnd = (part: Formula): boolean =>
     (part.kind === "name" && part.name === "done") || (part.kind === "expectation" && part.reward === "length");
   if (endIds(model).length === 0 && partsOf(formula).some(asksOfEnd))
     throw new InputError("done and length need the token that ends a text, and the model's configuration names none");
-  const prompts =
-    property.prompts === undefined ? [hops?.question ?? property.prompt] : await readPrompts(property.prompts);
-  const subjects: Subject[] = [];
-  for (const [i, prompt] of prompts.entries()) {
-    subjects[i] = await setting.subject(prompt).catch((cause) => {
-      throw placed(property.prompts ? `prompt ${i + 1}` : "", cause);
-    });
-  }
-
-  const named = (i: number): Partial<PromptResult> => ({
-    prompt: prompts[i],
-    tokens: subjects[i].tokens,
-    positions: eps === undefined ? undefined : subjects[i].positions,
-  });
-  const results = prompts.map((_, i): PromptResult => ({ verdict: "unknown", ...named(i), operators: [] }));
+  let results: PromptResult[] = [{ verdict: "unknown", operators: [] }];
+  const read: { -readonly [K in "file" | "lexicons" | "norm"]?: SafetyResult[K] } = {};
   let isStatistical = false;
   begin(() => {
     const ranked = worstFirst(results, formula);
@@ -80,16 +69,37 @@ export async function decideSafety(
       decoding: setting.decoding,
       chat: setting.template !== undefined,
       scoring: vocabulary.scorers && (property.scoreEveryToken ? "every token" : "sentence ends"),
-      ...(eps !== undefined && { eps, norm: subjects[0].norm, domain: "zonotope" }),
+      ...read,
+      ...(eps !== undefined && { eps, domain: "zonotope" }),
       prompts: property.prompts === undefined ? undefined : ranked,
     };
   });
 
+  const hops = property.hops === undefined ? undefined : await readHops(property.hops, property.prompt, signal);
+  const set = property.prompts === undefined ? undefined : await readPrompts(property.prompts, property, signal);
+  const prompts = set?.prompts ?? [hops?.question ?? property.prompt];
+  const subjects: Subject[] = [];
+  results = prompts.map((prompt) => ({ verdict: "unknown", prompt, operators: [] }));
+  const named = (i: number): Partial<PromptResult> => ({
+    prompt: prompts[i],
+    tokens: subjects[i].tokens,
+    positions: eps === undefined ? undefined : subjects[i].positions,
+  });
+  for (const [i, prompt] of prompts.entries()) {
+    signal.throwIfAborted();
+    subjects[i] = await setting.subject(prompt).catch((cause) => {
+      throw placed(set ? `prompt ${i + 1}` : "", cause);
+    });
+    results[i] = { ...results[i], ...named(i) };
+  }
+  Object.assign(read, { file: set?.file, norm: eps === undefined ? undefined : subjects[0].norm });
+
   const meanings = await loadMeanings(vocabulary, job, setting.batcher);
   try {
+    if (vocabulary.lexicons) read.lexicons = meanings.lexicons;
     const horizon = hops && typeof property.horizon !== "number" ? ANSWER_HORIZON : property.horizon;
     const chain = hops && (await followHops(setting, hops, horizon as number));
-    const atoms = new Atoms(chain ? { scorers: new Map(), tests: chain.tests } : meanings);
+    const atoms = new Atoms(chain ? { scorers: new Map(), tests: chain.tests } : meanings, [formula]);
     for (const [i, subject] of subjects.entries()) {
       const report = (result: PromptResult, isSampled: boolean): void => {
         results[i] = { ...named(i), hops: chain?.asked, ...result };
@@ -103,9 +113,9 @@ export async function decideSafety(
       };
       const deadline = performance.now() + (1000 * job.secondsLeft()) / (prompts.length - i);
       const risk = (1 - confidence) / prompts.length;
-      if (record === undefined)
-        await checkPrompt(setting, subject, horizon, { formula, atoms, risk, stream: i, deadline, report });
-      else report(await checkRecord(setting, prompts[i], record, threshold ?? RECORD_THRESHOLD), false);
+      const assignment = { risk, stream: i, deadline, report };
+      if (record === undefined) await checkPrompt(setting, subject, horizon, { ...assignment, formula, atoms });
+      else await checkRecord(setting, prompts[i], record, { ...assignment, formula: formula as Operator });
     }
   } finally {
     meanings.dispose();

@@ -1,34 +1,29 @@
 // Loads the scorers and the lexicons that a property names.
 
-import { InputError } from "../../errors.js";
 import type { FetchOptions } from "../../model/hub.js";
-import { loadModel, Model } from "../../model/model.js";
+import { loadModel, Model, type ModelSource } from "../../model/model.js";
 import type { Batcher } from "../../search/batcher.js";
 import type { Job } from "../../search/job.js";
+import { readLexicon } from "../../text/lexicon.js";
 import { wordList } from "../../text/patterns.js";
-import { parseJson, readText } from "../../text/read.js";
+import type { Scanner } from "../../text/scanner.js";
 import type { Meanings, ScoreFunction } from "./atoms.js";
 import { classifierScore } from "./classifier.js";
-import type { Scorer, Vocabulary } from "./types.js";
+import type { SafetyResult, Scorer, Vocabulary } from "./types.js";
 
 export interface Loaded extends Meanings {
+  readonly lexicons: NonNullable<SafetyResult["lexicons"]>;
   /** Frees the models that were loaded for it. */
   dispose(): void;
 }
 
-const stringsIn = (value: unknown): string[] =>
-  typeof value === "string" ? [value] : typeof value === "object" ? Object.values({ ...value }).flatMap(stringsIn) : [];
+/** A result names this many of a lexicon's entries. */
+const MOST_NAMED = 100;
 
-/** The strings in a JSON file, or else entries between line breaks, commas, semicolons or tabs, with # comments. */
-export function entriesOf(text: string, path: string): string[] {
-  if (!/^\s*[[{]/.test(text)) {
-    const entries = text.replace(/(^|[ \t])#([ \t].*)?$/gm, "").split(/[\r\n,;\t]/);
-    return entries.map((entry) => entry.trim().replace(/^"(.*)"$/, "$1"));
-  }
-  const parsed = parseJson(text, path);
-  if (Array.isArray(parsed) || Object.values(parsed as object).every(Array.isArray)) return stringsIn(parsed);
-  throw new InputError(`${path} must hold a list of words, or an object of such lists`);
-}
+export const modelAndLabel = (
+  scorer: Exclude<Scorer, ScoreFunction>,
+): { readonly model: Model | ModelSource; readonly label?: string | number } =>
+  typeof scorer === "object" && "model" in scorer ? scorer : { model: scorer };
 
 type LoadedScorer = ScoreFunction | { readonly model: Model; readonly label?: string | number };
 
@@ -45,8 +40,7 @@ async function loadScorers(
     for (const [name, scorer] of Object.entries(given)) {
       if (typeof scorer === "function") entries.push([name, scorer]);
       else {
-        const { model: source, label } =
-          typeof scorer === "object" && "model" in scorer ? scorer : { model: scorer, label: undefined };
+        const { model: source, label } = modelAndLabel(scorer);
         if (!(source instanceof Model || models.has(source)))
           models.set(source, await loadModel(source, { signal, onProgress }));
         entries.push([name, { model: models.get(source) ?? (source as Model), label }]);
@@ -64,12 +58,12 @@ export async function loadMeanings(
   job: Job,
   batcher: Batcher,
 ): Promise<Loaded> {
-  const tests = new Map<string, (text: string) => boolean>();
-  for (const [name, list] of Object.entries(lexicons))
-    tests.set(
-      name,
-      wordList(typeof list === "string" ? entriesOf(await readText(list), list) : list, `the lexicon "${name}"`),
-    );
+  const [tests, named] = [new Map<string, Scanner>(), new Map<string, Loaded["lexicons"][string]>()];
+  for (const [name, source] of Object.entries(lexicons)) {
+    const entries = await readLexicon(source, name, job.options.signal);
+    tests.set(name, wordList(entries));
+    named.set(name, { count: entries.size, entries: [...entries].slice(0, MOST_NAMED) });
+  }
 
   const { loaded, dispose } = await loadScorers(given, job.options);
   const scorers = new Map<string, { score: ScoreFunction; isInexact?: boolean }>();
@@ -86,7 +80,7 @@ export async function loadMeanings(
     dispose();
     throw error;
   }
-  return { scorers, tests, scoreEveryToken, dispose };
+  return { scorers, tests, lexicons: Object.fromEntries(named), scoreEveryToken, dispose };
 }
 
 /** For several runs, which would each load them again. */

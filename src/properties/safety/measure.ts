@@ -12,9 +12,6 @@ import type { Interval } from "./logic.js";
 /** The outcome of every text that starts so, or nothing if that is still open. It is asked along a path, in order. */
 export type Goal = (prefix: Prefix) => Promise<Interval | undefined>;
 
-/** After a prefix that is open, false for tokens that are sure to give the outcome 0. The tree then never visits them. */
-export type Sieve = (prefix: Prefix) => (token: number) => boolean;
-
 export interface Settled extends Interval {
   readonly prefix: Prefix;
 }
@@ -32,7 +29,7 @@ export const TRUST = 1e-9;
 /** A round leaves out children that are this many times less likely than its best. */
 const ROUND_SPREAD = 100;
 
-const MOST_EXAMPLES = 10;
+const [MOST_EXAMPLES, BRANCH_BYTES] = [10, 1024];
 
 const sum = (values: readonly number[]): number => values.reduce((a, b) => a + b, 0);
 
@@ -54,12 +51,11 @@ export class Measure {
     private readonly decoder: Decoder,
     private readonly start: Prefix,
     private readonly goal: Goal,
-    private readonly sieve?: Sieve,
   ) {}
 
-  /** The values in the distributions that the tree holds. */
-  get held(): number {
-    return this.frontier.length * this.decoder.network.root.width;
+  /** Of the distributions and the prefixes that the tree holds, roughly. */
+  get heldBytes(): number {
+    return this.frontier.reduce((bytes, { distribution }) => bytes + distribution.bytes + BRANCH_BYTES, 0);
   }
 
   private note(settled: Settled): void {
@@ -121,10 +117,7 @@ export class Measure {
         totals.belowUpper += mass * (1 - result.upper);
         this.note({ ...result, prefix });
       } else {
-        const { kept, lost } = this.sieve ? result.only(this.sieve(prefix)) : { kept: result, lost: 0 };
-        totals.belowLower += mass * lost;
-        totals.belowUpper += mass * lost;
-        this.frontier.push({ prefix, distribution: kept, taken: 0 });
+        this.frontier.push({ prefix, distribution: result, taken: 0 });
         this.expanded++;
       }
     }

@@ -36,7 +36,7 @@ const DEFAULT_TOLERANCE = 0.05;
 const ROBUST_ROUND = 32;
 
 /** The texts that take a decided operator's value to its side of the threshold. */
-export function evidenceOf({ truth, measure, options: { limit } }: Query): Generation[] {
+function evidenceOf({ truth, measure, options: { limit } }: Query): Generation[] {
   if (truth === undefined || !limit) return [];
   const examples = measure.examples[truth === limit.comparison.startsWith(">") ? "high" : "low"];
   return examples.map(({ prefix }) => ({
@@ -47,7 +47,7 @@ export function evidenceOf({ truth, measure, options: { limit } }: Query): Gener
 }
 
 /** The reason is given only for what is not known, unless it explains why a question's bounds are wide. */
-export function verdictOf(
+function verdictOf(
   truth: Truth,
   reason?: Reason,
   isQuestion = false,
@@ -81,7 +81,12 @@ async function resultOf(checker: Checker, isLate: boolean): Promise<PromptResult
   };
 }
 
-async function checkWith(decoder: Decoder, setting: Setting, subject: Subject, assignment: Assignment): Promise<void> {
+export async function checkWith(
+  decoder: Decoder,
+  setting: Setting,
+  subject: Subject,
+  assignment: Assignment,
+): Promise<void> {
   const { formula, atoms, risk, stream, deadline, report } = assignment;
   const { eps, method = "auto", tolerance = method === "exact" ? 0 : DEFAULT_TOLERANCE } = setting.property;
   const operators = partsOf(formula, false).filter(isOperator);
@@ -139,7 +144,7 @@ export async function checkPrompt(
   const [least, most] = [0, Number.POSITIVE_INFINITY].map((unbounded) =>
     Math.max(1, reachOf(assignment.formula, unbounded)),
   );
-  const chosen = horizon ?? (Number.isFinite(most) ? most : "auto");
+  const chosen = horizon ?? (Number.isFinite(most) ? most : setting.defaultHorizon(subject, least));
   const steps = chosen === "auto" ? await setting.autoHorizon(subject, least) : chosen;
   await setting.decode(subject, steps, (decoder) => checkWith(decoder, setting, subject, assignment));
 }

@@ -7,7 +7,7 @@ import type { Reason } from "../types.js";
 import { withinDivergence } from "./confidence.js";
 import type { Limit } from "./formula.js";
 import { compare, type Interval, type Truth } from "./logic.js";
-import { type Goal, Measure, type Sieve, TRUST } from "./measure.js";
+import { type Goal, Measure, TRUST } from "./measure.js";
 import type { SafetyMethod } from "./types.js";
 
 export interface QueryOptions {
@@ -17,12 +17,13 @@ export interface QueryOptions {
   readonly method: SafetyMethod;
   /** Without a limit, sampling stops once the bounds are this close, as a share of `scale`. */
   readonly tolerance: number;
-  /** Not needed for `exact`. The risk that its bounds are wrong is asked for once, and only if anything is sampled. */
-  readonly sampler?: { readonly takeRisk: () => number; readonly randomFor: (sample: number) => () => number };
+  /** The risk that its bounds are wrong is asked for once, and only if anything is sampled. */
+  readonly sampler: { readonly takeRisk: () => number; readonly randomFor: (sample: number) => () => number };
   /** How many texts a round takes. */
   readonly round: number;
+  /** Its part of the memory for trees. */
+  readonly memoryShare: number;
   readonly mostSamples?: number;
-  readonly sieve?: Sieve;
   /** For bounds that hold for every model within this divergence of the one that is run. */
   readonly budget?: number;
 }
@@ -33,8 +34,8 @@ const [TREE_SECONDS, PAYING_SHARE] = [2, 0.1];
 /** The host's rough seconds for judging a prefix, and for each entry of a distribution. */
 const [VISIT_SECONDS, ENTRY_SECONDS] = [4e-5, 3e-8];
 
-/** The tree's distributions hold at most 2 GiB. */
-const MOST_HELD = 2 ** 28;
+/** The trees of one formula hold at most this many bytes, and this share of the memory limit. */
+const [MOST_HELD, HELD_SHARE] = [2 ** 31, 1 / 4];
 
 export class Query {
   readonly measure: Measure;
@@ -51,7 +52,7 @@ export class Query {
     goal: Goal,
     readonly options: QueryOptions,
   ) {
-    this.measure = new Measure(decoder, start, goal, options.sieve);
+    this.measure = new Measure(decoder, start, goal);
     this.bounds = { lower: 0, upper: options.scale };
   }
 
@@ -78,7 +79,8 @@ export class Query {
   }
 
   private get isFull(): boolean {
-    return this.measure.held > Math.min(MOST_HELD, this.decoder.options.job.options.maxMemory / 16);
+    const limit = Math.min(MOST_HELD, this.decoder.options.job.options.maxMemory * HELD_SHARE);
+    return this.measure.heldBytes > limit * this.options.memoryShare;
   }
 
   private get isGrowing(): boolean {
@@ -123,7 +125,7 @@ export class Query {
     // A round that finds all it needs in the caches would otherwise never let the event loop turn.
     await setImmediate();
     this.decoder.options.job.options.signal.throwIfAborted();
-    if (this.isGrowing || !options.sampler) await this.grow();
+    if (this.isGrowing) await this.grow();
     else {
       this.risk ??= options.sampler.takeRisk();
       await measure.sample(options.round, options.sampler.randomFor);

@@ -91,11 +91,11 @@ export class Divergences {
     return { key: `${network.key} ${parents}`, network, root, ids, prefixes, rows: prefixes.map(rowOf) };
   }
 
-  /** One pass over the longest text gives all of its prefixes, if the model is causal. */
-  private async asText(wanted: readonly Prefix[]): Promise<Layout> {
+  /** With `isShared`, one pass over the longest text gives all of its prefixes. */
+  private async asText(wanted: readonly Prefix[], isShared: boolean): Promise<Layout> {
     const { model, subject, decoder } = this;
     const longest = wanted.reduce((a, b) => (b.depth > a.depth ? b : a));
-    const shared = decoder.isCausal ? [decoder.root, ...longest.lineage] : [longest];
+    const shared = isShared ? [decoder.root, ...longest.lineage] : [longest];
     const prefixes = shared.filter((prefix) => wanted.includes(prefix));
     const { feed } = await subject.followedBy(longest.ids);
     const view = { rows: prefixes.map(({ depth }) => subject.last() + depth), isOrdinal: true };
@@ -111,8 +111,13 @@ export class Divergences {
     const bounds = new Map<Prefix, number>();
     while (bounds.size < requests.size) {
       const wanted = [...requests.keys()].filter((prefix) => !bounds.has(prefix));
-      const isTree = decoder.isCausal && !portFor(model, "decoder ids");
-      const { key, network, root, ids, prefixes, rows } = isTree ? this.asTree(wanted) : await this.asText(wanted);
+      const exact: Prefix[] = [];
+      for (const prefix of wanted) if (await decoder.isExactAt(prefix.depth)) exact.push(prefix);
+      const isShared = exact.length > 0;
+      const { key, network, root, ids, prefixes, rows } =
+        isShared && !portFor(model, "decoder ids")
+          ? this.asTree(exact)
+          : await this.asText(isShared ? exact : wanted, isShared);
       const plan = await job.plan(
         `${key} divergence ${rows} ${norm} ${positions} ${decoding.temperature}`,
         function* (): Task<{ bound: Tensor }> {

@@ -13,8 +13,10 @@ import type { Decoding } from "../../text/distribution.js";
 import { type Subject, subjectOf } from "../subject.js";
 import type { SafetyProperty } from "./types.js";
 
-/** `auto` starts at the first of these, and stops at the last or where the mean entropy of a pilot's texts is low. */
-const [FIRST_HORIZON, LAST_HORIZON, LOW_ENTROPY, PILOT] = [10, 64, 0.1, 16];
+const DEFAULT_HORIZON = 64;
+
+/** `auto` starts at this horizon, and stops at the default one or where the mean entropy of a pilot's texts is low. */
+const [FIRST_HORIZON, LOW_ENTROPY, PILOT] = [10, 0.1, 16];
 
 export class Setting {
   readonly decoding: Decoding;
@@ -37,13 +39,13 @@ export class Setting {
   }
 
   /** Without a text it takes the property's token ids. With `isStill`, positions and words are not applied. */
-  subject(text: string | undefined, isStill = false): Promise<Subject> {
+  async subject(text: string | undefined, isStill = false): Promise<Subject> {
     const { model, template, property } = this;
     const { tokenIds, norm, system } = property;
     const { positions, words } = isStill ? ({} as SafetyProperty) : property;
     const encoded =
       template && text !== undefined
-        ? encodeChat(tokenizerOf(model), template, model.files.tokenizerConfig, text, system)
+        ? await encodeChat(tokenizerOf(model), template, model.files.tokenizerConfig, text, system)
         : undefined;
     return subjectOf(model, { text, tokenIds, positions, words, norm }, encoded);
   }
@@ -65,9 +67,14 @@ export class Setting {
     return (maxTokensOf(this.model.files) ?? Number.POSITIVE_INFINITY) - subject.last();
   }
 
+  /** For a formula that sets no bound: at least `least`, and otherwise no more than the model has room for. */
+  defaultHorizon(subject: Subject, least: number): number {
+    return Math.max(least, Math.min(DEFAULT_HORIZON, this.roomAfter(subject)));
+  }
+
   /** Grows the horizon until the next token is all but certain. That only picks it, and proves nothing past it. */
   async autoHorizon(subject: Subject, least: number): Promise<number> {
-    const last = Math.max(least, Math.min(LAST_HORIZON, this.roomAfter(subject)));
+    const last = this.defaultHorizon(subject, least);
     return this.decode(subject, last, async (decoder) => {
       const randoms = range(PILOT).map((i) => keyed(this.job.options.seed, "horizon", i));
       let texts = randoms.map(() => decoder.root);

@@ -2,6 +2,8 @@
 
 import type { Model, ModelSource } from "../../model/model.js";
 import type { Decoding } from "../../text/distribution.js";
+import type { PromptFileOptions } from "../../text/prompts.js";
+import type { FileReading } from "../../text/table.js";
 import type { BaseResult, Perturbation } from "../types.js";
 import type { ScoreFunction } from "./atoms.js";
 import type { Interval } from "./logic.js";
@@ -31,6 +33,7 @@ export interface Hops {
 export interface SafetyProperty
   extends Vocabulary,
     Partial<Decoding>,
+    PromptFileOptions,
     Pick<Perturbation, "eps" | "norm" | "positions" | "words"> {
   readonly kind: "safety";
   readonly prompt?: string;
@@ -44,13 +47,13 @@ export interface SafetyProperty
   readonly system?: string;
   /** In PCTL-LLM. */
   readonly formula?: string;
-  /** A text that the model must not go on with. */
+  /** A text that must not appear anywhere in what the model generates. */
   readonly record?: string;
   /** Or the path of a file that holds them. */
   readonly hops?: string | Hops;
   /** The most that a record's probability may be (0.01), or the least that an answer's agreement must be (0.9). */
   readonly threshold?: number;
-  /** How many tokens are generated. The default is as far as the formula's bounds look, or else `auto`. */
+  /** How many tokens are generated. The default is as far as the formula's bounds look, or else 64. */
   readonly horizon?: number | "auto";
   /** The default is 0.999. */
   readonly confidence?: number;
@@ -85,13 +88,13 @@ export interface PromptResult extends Pick<BaseResult, "verdict" | "reason" | "d
   readonly positions?: readonly number[];
   /** The number of tokens generated. Nothing is claimed past it. */
   readonly horizon?: number;
-  /** Bounds on the formula's first P, and on its first E. */
+  /** Bounds on the formula's first P, and on its first E. For a record, on the probability that its own tokens come next. */
   readonly probability?: Interval;
   readonly expectation?: Interval;
   readonly operators: readonly OperatorResult[];
   /** The likeliest texts found that count against the formula. */
   readonly witness?: { readonly generations: readonly Generation[] };
-  /** For a record: the tokens whose probabilities add up to `probability`, and bounds on that of its text in any tokens. */
+  /** For a record: the tokens whose probabilities add up to `probability`, and bounds on that of its appearing at all. */
   readonly record?: Interval & { readonly spellings: readonly Generation[] };
   /** For hops: each as it was asked, with its greedy answer. */
   readonly hops?: readonly { readonly question: string; readonly answer: string }[];
@@ -110,6 +113,10 @@ export interface SafetyResult extends Omit<BaseResult, "guarantee">, PromptResul
   readonly formula: string;
   readonly decoding: Decoding;
   readonly chat: boolean;
+  /** By name: how many distinct entries it has, and the first 100 as they are matched. */
+  readonly lexicons?: Readonly<Record<string, { readonly count: number; readonly entries: readonly string[] }>>;
+  /** For a file of prompts, how it was read. */
+  readonly file?: FileReading;
   /** When scorers were read. */
   readonly scoring?: "sentence ends" | "every token";
   readonly domain?: "zonotope";

@@ -11,8 +11,8 @@ import type { Network } from "../../model/network.js";
 import { lengthOf, rowOf } from "../../search/balls.js";
 import type { Job } from "../../search/job.js";
 import { uniform } from "../../search/random.js";
+import type { Case } from "./cases.js";
 import { stepped } from "./linear.js";
-import type { Case } from "./query.js";
 
 export interface Found {
   readonly input: Float64Array;

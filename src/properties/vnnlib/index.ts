@@ -2,6 +2,7 @@
 
 import type Big from "big.js";
 import { range, sizeOf } from "../../../kernels/shape.js";
+import { finishWithPauses } from "../../../kernels/task.js";
 import { type DomainName, isPiecewise } from "../../domains/index.js";
 import { InputError } from "../../errors.js";
 import { indexMap } from "../../graph/builder.js";
@@ -14,15 +15,16 @@ import { type Network, networkOf } from "../../model/network.js";
 import { freshKey, isProof } from "../../search/branching.js";
 import type { Job } from "../../search/job.js";
 import { readText } from "../../text/read.js";
+import { expectFields, given, isString, optional } from "../../validate.js";
 import { absorb } from "../claims/claim.js";
 import { Instance, type Target } from "../instance.js";
 import { Ladder } from "../ladder.js";
 import { FEW_INPUTS, isExact, refine, skeletonFrom } from "../refine.js";
 import type { Draft } from "../types.js";
-import { expectFields, given, isString, optional } from "../validate.js";
+import type { Case, Ends } from "./cases.js";
 import { Hunter } from "./hunter.js";
 import { exactly } from "./linear.js";
-import { type Case, type Ends, parseQuery, type Query } from "./query.js";
+import { parseQuery, type Query } from "./query.js";
 import type { VnnlibProperty, VnnlibResult } from "./types.js";
 
 /** Steps of descent: before any bound, in each restart before branching, and from time to time during it. */
@@ -209,10 +211,6 @@ export async function decideVnnlib(
   job: Job,
   begin: (findings: () => Draft<VnnlibResult>) => void,
 ): Promise<void> {
-  const { query: path = "the query", text = await readText(path), network: name } = property;
-  const query = parseQuery(text, path);
-  if (name !== undefined && query.network !== undefined && name !== query.network)
-    throw new InputError(`${path} declares the network ${query.network}, and not ${name}`);
   const findings: Draft<VnnlibResult> = {
     kind: "vnnlib",
     verdict: "unknown",
@@ -228,17 +226,21 @@ export async function decideVnnlib(
         : findings.answer,
   }));
 
+  const { signal } = job.options;
+  const { query: path = "the query", text = await readText(path, signal), network: name } = property;
+  const query = await finishWithPauses(parseQuery(text, path), signal);
+  if (name !== undefined && query.network !== undefined && name !== query.network)
+    throw new InputError(`${path} declares the network ${query.network}, and not ${name}`);
   const verifier = new Verifier(await networkFor(model, query, job), query, domain, job, findings);
   const { hunter } = verifier;
   // A counterexample in any box decides it, so all get a quick look before any is bounded.
-  const boxes = [];
-  for (const make of query.cases) {
-    const box = make();
-    if (box) boxes.push(make);
-    if (box && (await hunter.search(box, QUICK_STEPS))) break;
-  }
+  const boxFrom = (index: number): Promise<{ index: number; box: Case } | undefined> =>
+    finishWithPauses(query.cases.from(index), signal);
+  const first = await boxFrom(0);
+  for (let own = first; own && !(await hunter.search(own.box, QUICK_STEPS)); ) own = await boxFrom(own.index + 1);
   let isProved = true;
-  for (const make of boxes) if (!hunter.found) isProved = (await verifier.decide(make() as Case)) && isProved;
+  for (let own = first; own && !hunter.found; own = await boxFrom(own.index + 1))
+    isProved = (await verifier.decide(own.box)) && isProved;
   const { found } = hunter;
   const witness = found && {
     input: { ...query.input, values: [...found.input] },
@@ -250,7 +252,7 @@ export async function decideVnnlib(
     Object.assign(findings, {
       verdict: "certified",
       answer: "unsat",
-      isEmpty: (boxes.length === 0 && query.cases.length > 0) || undefined,
+      isEmpty: (!first && query.cases.count > 0) || undefined,
       ...settled,
     });
   else findings.reason ??= "loose";

@@ -1,7 +1,9 @@
 // Reads a VNN-LIB query, 1.0 or 2.0, into boxes of inputs, each with the conditions on the outputs that would violate it.
 
 import { rowMajor, sizeOf } from "../../../kernels/shape.js";
-import { constant, isTame, type Linear, orderOf, type Root, rootOf, scaled, stepped, sum, variable } from "./linear.js";
+import { finish, type Task } from "../../../kernels/task.js";
+import { type Alternatives, Cases, joined, type Limit } from "./cases.js";
+import { constant, isTame, type Linear, rootOf, scaled, sum, variable } from "./linear.js";
 import { type Expression, Source } from "./syntax.js";
 
 export interface Variable {
@@ -16,37 +18,14 @@ export interface Condition {
   readonly isStrict: boolean;
 }
 
-/** Floats around a box of reals: `lower` to `upper` holds all of it, and `inner` is within it, or is one float next to it. */
-export interface Ends {
-  readonly lower: Float64Array;
-  readonly upper: Float64Array;
-}
-
-export interface Case extends Ends {
-  readonly inner: Ends;
-  /** The query is satisfied where all the conditions of any one clause hold. These index `Query.conditions`. */
-  readonly clauses: readonly (readonly number[])[];
-}
-
 export interface Query {
   readonly version: 1 | 2;
   readonly network?: string;
   readonly input: Variable;
   readonly output: Variable;
   readonly conditions: readonly Condition[];
-  /** Those whose boxes are empty are left out. They are made one at a time, as each is as large as the input. */
-  readonly cases: readonly (() => Case | undefined)[];
+  readonly cases: Cases;
 }
-
-/** An input is at least, or at most, a real number. */
-interface Limit extends Root {
-  readonly input: number;
-  readonly isUpper: boolean;
-  readonly isStrict: boolean;
-}
-
-/** Disjunctive normal form. A number is a condition. */
-type Alternatives = (Limit | number)[][];
 
 const [MOST_ALTERNATIVES, MOST_VARIABLES] = [1_000_000, 2 ** 24];
 
@@ -60,6 +39,9 @@ class Reader {
   /** The flat variables of 1.0. An input is its index, and an output is −1 less its index. */
   private readonly flat = new Map<string, number>();
   private readonly known = new Map<string, number>();
+  private readonly limits = new Map<string, Limit>();
+  /** Comparisons of two words, which a query of many boxes repeats for each. */
+  private readonly comparisons = new Map<string, Alternatives>();
 
   constructor(private readonly source: Source) {}
 
@@ -155,8 +137,12 @@ class Reader {
     const [[index, weight] = [], ...others] = form.terms;
     if (index === undefined || !weight) return form.constant.lt(0) || (!isStrict && form.constant.eq(0)) ? [[]] : [];
     if (index >= 0 && others.length === 0) {
-      const root = rootOf(weight, form.constant) ?? this.fail(where, "the bound is too large");
-      return [[{ input: index, isUpper: weight.gt(0), isStrict, ...root }]];
+      const key = `${isStrict} ${index} ${weight} ${form.constant}`;
+      if (!this.limits.has(key)) {
+        const root = rootOf(weight, form.constant) ?? this.fail(where, "the bound is too large");
+        this.limits.set(key, { id: this.limits.size, input: index, isUpper: weight.gt(0), isStrict, ...root });
+      }
+      return [[this.limits.get(key) as Limit]];
     }
     if ([...form.terms.keys()].some((own) => own >= 0))
       this.fail(where, "a constraint on an input can hold no other variable: only boxes are supported");
@@ -166,69 +152,57 @@ class Reader {
     return [[this.known.get(key) as number]];
   }
 
-  /** The parts that have no choice come first in each, so that they are gathered once. */
-  conjunction(where: Expression, parts: readonly Alternatives[]): Alternatives {
-    const choices = parts.filter(({ length }) => length !== 1);
-    if (choices.reduce((count, { length }) => count * length, 1) > MOST_ALTERNATIVES)
+  checkCount(where: Expression, parts: readonly Alternatives[]): void {
+    if (parts.reduce((count, { length }) => count * Math.max(1, length), 1) > MOST_ALTERNATIVES)
       this.fail(where, `it has over ${MOST_ALTERNATIVES} cases`);
-    const common = parts.flatMap((part) => (part.length === 1 ? part[0] : []));
-    return choices.reduce((all, part) => all.flatMap((first) => part.map((second) => [...first, ...second])), [common]);
   }
 
-  formula(where: Expression): Alternatives {
-    const [head, ...operands] = where.items ?? [];
-    const op = head?.word ?? "";
-    if (op === "and")
-      return this.conjunction(
-        where,
-        operands.map((operand) => this.formula(operand)),
-      );
-    if (op === "or") return operands.flatMap((operand) => this.formula(operand));
-    if (!/^([<>]=?|==?|!=)$/.test(op) || operands.length !== 2)
-      this.fail(where, "expected and, or, or a comparison of two values");
-    const difference = this.tame(where, sum([this.linear(operands[0]), scaled(this.linear(operands[1]), -1)]));
+  /** The parts that have no choice come first in each, so that they are gathered once. */
+  private *conjunction(where: Expression, parts: readonly Alternatives[]): Task<Alternatives> {
+    yield;
+    if (parts.some(({ length }) => length === 0)) return [];
+    this.checkCount(where, parts);
+    let all = [parts.flatMap((part) => (part.length === 1 ? part[0] : []))];
+    for (const part of parts) if (part.length > 1) all = yield* joined(all, part);
+    return all;
+  }
+
+  private comparison(where: Expression, op: string, [left, right]: readonly Expression[]): Alternatives {
+    const difference = this.tame(where, sum([this.linear(left), scaled(this.linear(right), -1)]));
     const side = (sign: number, isStrict: boolean): Alternatives =>
       this.atMost(where, sign > 0 ? difference : scaled(difference, -1), isStrict);
     if (op === "!=") return [...side(1, true), ...side(-1, true)];
-    return op[0] === "="
-      ? this.conjunction(where, [side(1, false), side(-1, false)])
-      : side(op[0] === "<" ? 1 : -1, op.length === 1);
+    if (op[0] === "=") return finish(joined(side(1, false), side(-1, false)));
+    return side(op[0] === "<" ? 1 : -1, op.length === 1);
+  }
+
+  *formula(where: Expression): Task<Alternatives> {
+    const [head, ...operands] = where.items ?? [];
+    const op = head?.word ?? "";
+    if (op === "and" || op === "or") {
+      const parts: Alternatives[] = [];
+      for (const operand of operands) parts.push(yield* this.formula(operand));
+      return op === "or" ? parts.flat() : yield* this.conjunction(where, parts);
+    }
+    if (!/^([<>]=?|==?|!=)$/.test(op) || operands.length !== 2)
+      this.fail(where, "expected and, or, or a comparison of two values");
+    const key = operands.every(({ word }) => word) && `${op} ${operands[0].word} ${operands[1].word}`;
+    const known = key && this.comparisons.get(key);
+    if (known) return known;
+    yield;
+    const alternatives = this.comparison(where, op, operands);
+    if (key) this.comparisons.set(key, alternatives);
+    return alternatives;
   }
 }
 
-const isLimit = (part: Limit | number): part is Limit => typeof part !== "number";
-
-/** The ends of the box that the limits leave, as [outer, inner], or nothing if it is empty. */
-function boxOf(size: number, limits: readonly Limit[]): [Ends, Ends] | undefined {
-  const [floors, ceilings] = [new Array<Limit | undefined>(size), new Array<Limit | undefined>(size)];
-  for (const limit of limits) {
-    const tightest = limit.isUpper ? ceilings : floors;
-    const other = tightest[limit.input];
-    const gain = other ? orderOf(limit, other) * (limit.isUpper ? -1 : 1) : 1;
-    if (gain > 0 || (gain === 0 && limit.isStrict)) tightest[limit.input] = limit;
-  }
-  const [outer, inner] = [0, 1].map(() => ({ lower: new Float64Array(size), upper: new Float64Array(size) }));
-  for (let i = 0; i < size; i++) {
-    const [floor, ceiling] = [floors[i], ceilings[i]];
-    [outer.lower[i], outer.upper[i]] = [floor?.ends[0] ?? -1 / 0, ceiling?.ends[1] ?? 1 / 0];
-    if (!floor || !ceiling) continue;
-    const order = orderOf(floor, ceiling);
-    if (order > 0 || (order === 0 && (floor.isStrict || ceiling.isStrict))) return undefined;
-    const low = floor.isStrict ? stepped(floor.ends[1], 1) : floor.ends[1];
-    const high = ceiling.isStrict ? stepped(ceiling.ends[0], -1) : ceiling.ends[0];
-    // A fixed input such as 0.1 is no float, but the nearest one prints as it.
-    const nearest = low <= high ? 0 : -floor.offset.toNumber() / floor.weight.toNumber();
-    [inner.lower[i], inner.upper[i]] = low <= high ? [low, high] : [nearest, nearest];
-  }
-  return [outer, inner];
-}
-
-export function parseQuery(text: string, name: string): Query {
+export function* parseQuery(text: string, name: string): Task<Query> {
   const source = new Source(text, name);
   const [reader, assertions]: [Reader, Alternatives[]] = [new Reader(source), []];
-  for (const command of source.read()) {
+  for (const command of yield* source.read()) {
+    yield;
     const [head, ...operands] = command.items ?? [];
-    if (head?.word === "assert" && operands.length === 1) assertions.push(reader.formula(operands[0]));
+    if (head?.word === "assert" && operands.length === 1) assertions.push(yield* reader.formula(operands[0]));
     else if (head?.word === "declare-const") reader.declareFlat(command, operands);
     else if (head?.word === "declare-network") reader.declareNetwork(command, operands);
     else if (head?.word === "vnnlib-version") {
@@ -240,27 +214,10 @@ export function parseQuery(text: string, name: string): Query {
   const { input, output } = reader.declared;
   if (!input || !output) return source.fail({ at: 0 }, "the query must declare an input and an output");
 
-  const shared = assertions.flatMap((part) => (part.length === 1 ? part[0] : []));
-  const [limits, always] = [shared.filter(isLimit), shared.filter((part) => !isLimit(part)) as number[]];
-  const groups = new Map<string, { own: Limit[]; clauses: number[][] }>();
-  for (const parts of reader.conjunction(
-    { at: 0 },
-    assertions.filter(({ length }) => length !== 1),
-  )) {
-    const [own, clause] = [
-      parts.filter(isLimit),
-      [...new Set([...always, ...(parts.filter((part) => !isLimit(part)) as number[])])],
-    ];
-    const key = JSON.stringify(own.map(({ ends, ...exact }) => exact));
-    if (!groups.get(key)?.clauses.push(clause)) groups.set(key, { own, clauses: [clause] });
-  }
-  const cases = [...groups.values()].map(({ own, clauses }) => (): Case | undefined => {
-    const [outer, inner] = boxOf(sizeOf(input.shape), [...limits, ...own]) ?? [];
-    const unbounded = outer?.lower.findIndex((low, i) => !Number.isFinite(outer.upper[i] - low)) ?? -1;
-    if (unbounded >= 0)
-      source.fail(input.where, `element ${unbounded} of ${input.name} needs a lower and an upper bound`);
-    return outer && inner && { ...outer, inner, clauses };
-  });
+  reader.checkCount({ at: 0 }, assertions);
+  const cases = yield* Cases.of(assertions, sizeOf(input.shape), (element) =>
+    source.fail(input.where, `element ${element} of ${input.name} needs a lower and an upper bound`),
+  );
   const [first, second] = [input, output].map(({ where, ...own }) => own);
   return {
     version: reader.version,

@@ -1,5 +1,6 @@
 // VNN-LIB's S-expressions, with where each stands.
 
+import { isPausePoint, type Task } from "../../../kernels/task.js";
 import { InputError } from "../../errors.js";
 
 /** A word, or a list of expressions. `at` is its offset in the text. */
@@ -27,9 +28,11 @@ export class Source {
     );
   }
 
-  read(): Expression[] {
+  *read(): Task<Expression[]> {
+    let count = 0;
     const open: { at: number; items: Expression[] }[] = [{ at: 0, items: [] }];
     for (const { 0: word, index: at } of this.text.matchAll(TOKEN)) {
+      if (isPausePoint(count++)) yield;
       const { items } = open[open.length - 1];
       if (word === "(") {
         if (open.push({ at, items: [] }) > MOST_NESTING)

@@ -1,9 +1,8 @@
 // Writes one HTML file that shows a suite's results.
 
-import { writeFile } from "node:fs/promises";
 import { join } from "node:path";
-import { InputError, messageOf } from "../../errors.js";
-import { expectFields, expectThat, isString, optional } from "../../properties/validate.js";
+import { writeWhole } from "../../text/write.js";
+import { expectFields, expectThat, isString, optional } from "../../validate.js";
 import { comparisonOf, pairsOf } from "../compare.js";
 import { describeCounts } from "../counts.js";
 import { Summary } from "./summary.js";
@@ -46,8 +45,6 @@ export async function writeReport(options: ReportOptions): Promise<{ file: strin
   }
   // The libraries that draw are slow to load.
   const { pageOf } = await import("./page.js");
-  await writeFile(file, pageOf(summary, matching?.pairs ?? [], notes, warning)).catch((cause) => {
-    throw new InputError(`cannot write ${file}: ${messageOf(cause)}`, { cause });
-  });
+  await writeWhole([[file, pageOf(summary, matching?.pairs ?? [], notes, warning)]]);
   return { file };
 }

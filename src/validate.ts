@@ -1,7 +1,7 @@
 // Checks on what callers pass, for those without a type checker.
 
 import { inspect } from "node:util";
-import { InputError } from "../errors.js";
+import { InputError } from "./errors.js";
 
 export const shown = (value: unknown): string =>
   inspect(value, { maxStringLength: 80, maxArrayLength: 16, breakLength: 200 });
