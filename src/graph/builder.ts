@@ -103,10 +103,8 @@ export class Builder {
     if (folded) return this.constant(folded);
     const ordered = second.varies && !first.varies ? [second, first] : [first, second];
     const [a, b] = ordered.map((x) => (x.varies ? this.select(x, range(rows), range(width)) : x));
-    const isAll = (wanted: number): boolean =>
-      a.varies && b.op === "constant" && valuesOf(b.values).every((value: number) => value === wanted);
-    if (op === "max" && isAll(0)) return this.activation(a, "relu");
-    const isNeutral = isAll({ add: 0, mul: 1, max: Number.NEGATIVE_INFINITY }[op]);
+    const neutral = { add: 0, mul: 1, max: Number.NEGATIVE_INFINITY }[op];
+    const isNeutral = a.varies && b.op === "constant" && valuesOf(b.values).every((value: number) => value === neutral);
     return isNeutral ? a : this.make({ op, args: { a, b }, ...(selects && { selects }) }, rows, width);
   }
 

@@ -8,7 +8,7 @@ import { fuseInputMove, fuseJoin, fuseReturn } from "./fusion/affine.js";
 import { fuseAttention, fuseOutputProjection } from "./fusion/attention.js";
 import { fuseCurve, fuseMlp } from "./fusion/curves.js";
 import { checkVisible, fuseMask } from "./fusion/mask.js";
-import { fuseMaskedMax } from "./fusion/maximum.js";
+import { fuseMaskedMax, fuseRelu } from "./fusion/maximum.js";
 import { fuseGain, fuseNorm } from "./fusion/norm.js";
 import { isMostOf, valuesOf } from "./host.js";
 import { type Node, nodesOf } from "./ir.js";
@@ -35,6 +35,7 @@ export function* optimise(root: Node, builder: Builder): Task<Node> {
     fuseGain,
     fuseJoin,
     fuseMaskedMax,
+    fuseRelu,
     fuseMask,
     fuseAttention,
     fuseOutputProjection,

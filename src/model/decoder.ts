@@ -42,7 +42,7 @@ function decodeAfter(tokenizer: Tokenizer, prompt: readonly number[]): Language[
   const context = prompt.slice(
     Math.max(
       0,
-      prompt.findLastIndex((id) => !tokenizer.isByte(id)),
+      prompt.findLastIndex((id) => !tokenizer.isOpenEnded(id)),
     ),
   );
   const before = context.length > 0 ? tokenizer.decode(context) : "";
@@ -94,7 +94,7 @@ export class Decoder {
     const [{ horizon, batcher, job }, { network }, tokenizer] = [options, lengths, tokenizerOf(model)];
     const decode = decodeAfter(tokenizer, portFor(model, "decoder ids") ? [] : ids);
     this.network = network;
-    this.language = { decode, isByte: (id) => tokenizer.isByte(id), ends: endIds(model), horizon };
+    this.language = { decode, isOpenEnded: (id) => tokenizer.isOpenEnded(id), ends: endIds(model), horizon };
     this.roots = range(stepping?.seating.groups ?? 1).map(
       (version) => new Prefix(this.language, undefined, -1, 0, version),
     );

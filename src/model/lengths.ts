@@ -6,8 +6,9 @@ import { Tensor } from "../../kernels/tensor.js";
 import { evaluate } from "../graph/evaluate.js";
 import type { Node } from "../graph/ir.js";
 import { type Feed, mainValues } from "../graph/lower.js";
+import { startsAlike, type Traced } from "../graph/replay.js";
 import { sliceRows } from "../graph/slice.js";
-import { startsAlike, type Trace, type Traced } from "../graph/trace.js";
+import type { Trace } from "../graph/trace.js";
 import { lengthOf } from "../search/balls.js";
 import type { Job } from "../search/job.js";
 import { normal } from "../search/random.js";
@@ -95,10 +96,7 @@ export class Lengths {
     return true;
   }
 
-  /**
-   * Every constant is compared at every length. That leaves what an operator takes from a shape by itself, as a mean over
-   * positions does, so the two graphs are also run on the shortest text.
-   */
+  /** Every constant is compared at every length. The shortest text's own graph shows how extents grow, and is run as a check. */
   private async compare(count: number, state: Known): Promise<boolean> {
     const { model, prompt, ids, job, tensor, network } = this;
     const [feed, length] = [await feedAfter(model, prompt, ids.slice(0, count)), prompt.last() + 1 + count];

@@ -81,7 +81,7 @@ async function fromFile(path: string): Promise<Answered[]> {
   if (/^Using (onnx|vnnlib) /m.test(text)) return [];
   return (await rowsWithModels(path)).map(({ line, cells }) => {
     const [onnx, vnnlib, , result, seconds] = cells.slice(Math.max(0, cells.findIndex(isModel)));
-    if (!isModel(onnx) || !result)
+    if (!isModel(onnx) || !/^\p{L}/u.test(result ?? ""))
       throw new InputError(`${path}, line ${line}: expected category, onnx, vnnlib, prepare_time, result, run_time`);
     return { onnx, vnnlib, answer: answerOf(result), seconds: numberIn(seconds) || undefined };
   });

@@ -82,14 +82,16 @@ function pairsOfRuns(ours: readonly Answered[], theirs: readonly Answered[]): Pa
 
 /** Pairs that are each other's best match. */
 function match(ours: readonly Answered[], theirs: readonly Answered[]): Pair[] {
+  const nameOf = (path = ""): string => partsOf(path)[0];
+  // A result file names no model, and so may match any of its query's.
+  const byModel = [...ours, ...theirs].every(({ onnx }) => onnx);
   const groups = new Map<string, [Answered[], Answered[]]>();
   for (const [side, list] of [ours, theirs].entries()) {
     for (const own of list) {
-      const [name] = partsOf(own.vnnlib);
-      groups
-        .set(name, groups.get(name) ?? [[], []])
-        .get(name)
-        ?.[side].push(own);
+      const name = `${nameOf(own.vnnlib)}/${byModel && nameOf(own.onnx)}`;
+      const group = groups.get(name) ?? [[], []];
+      groups.set(name, group);
+      group[side].push(own);
     }
   }
   const bestFor = (own: Answered, others: readonly Answered[]): Answered[] => {

@@ -7,7 +7,7 @@ import { InputError, placed } from "../errors.js";
 import { checkOptions, type RunOptions } from "../options.js";
 import type { CaseProperty } from "../properties/chat/types.js";
 import type { Property } from "../properties/types.js";
-import { formatOf, parseJson, readText, textOf } from "../text/read.js";
+import { formatOf, parseJson, parseJsonWhole, readText, textOf } from "../text/read.js";
 import { expectFields, expectThat, isString, optional } from "../validate.js";
 import { type CasesProperty, isCase, readCases } from "./cases.js";
 import { linesOf } from "./lines.js";
@@ -72,7 +72,7 @@ function defaultsOf(value: unknown, place: string): Partial<Entry> {
 }
 
 async function* fromJson(path: string): AsyncGenerator<Listed> {
-  const parsed = parseJson(await readText(path), path);
+  const parsed = parseJsonWhole(await readText(path), path);
   if (Array.isArray(parsed) && isCase(parsed[0]))
     throw new InputError(`${path} is a prompt set, so it needs a model to run on`);
   const whole = Array.isArray(parsed) ? { instances: parsed } : parsed;

@@ -18,11 +18,13 @@ export const numberIn = (cell: string | undefined): number => (cell ? Number(cel
 
 export const isModel = (cell: string | undefined): boolean => /\.onnx(\.gz)?$/i.test(cell ?? "");
 
-/** The rows from the first that names a model. Those before it are titles or a header. */
+/** The rows from the first that names a model or a query. Those before it are titles or a header. */
 export async function rowsWithModels(path: string): Promise<Cells[]> {
   const text = await readText(path);
   const firstIn = (rows: readonly Cells[]): number =>
-    rows.findIndex(({ cells }) => cells.length > 1 && cells.some(isModel));
+    rows.findIndex(
+      ({ cells }) => cells.length > 1 && cells.some((cell) => isModel(cell) || /\.vnnlib(\.gz)?$/i.test(cell)),
+    );
   // A decimal comma may stand in a row that tabs or semicolons separate.
   const separator = ["\t", ";", ",", "|"].find((own) => firstIn(sampleOf(text, own)) >= 0);
   if (!separator) throw new InputError(`${path} has no row that names an .onnx file`);

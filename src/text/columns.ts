@@ -24,7 +24,7 @@ const namesIn = (list: string): string[] => list.split(" ");
 /** The likeliest first. */
 const NAMES = {
   text: namesIn(
-    "text sentence prompt sentence1 text1 texta sentencea question1 premise question commenttext comment review content input message tweet",
+    "text sentence prompt sentence1 text1 texta sentencea question1 premise question commenttext comment review content input message tweet utterance query goal texts sentences prompts questions reviews tweets",
   ),
   pair: namesIn("pair textpair sentence2 text2 textb sentenceb question2 hypothesis"),
   /** A question's second text. */
@@ -32,21 +32,29 @@ const NAMES = {
   label: namesIn("label labels class target sentiment goldlabel category polarity intent labelid classid"),
 };
 
-/** What is kept about a row, and never given to a model. */
-const BOOKKEEPING = new RegExp(
-  `^(${namesIn(
-    "(text|sentence|phrase|tweet|prompt|question|review|pair|user|item|doc|row|g|u|uu|gu)?id idx index no nr number row line # unnamed:\\d+ " +
-      "fold split set source origin url file(name)? (user|author|annotator)(name)? name date time(stamp)? (created|updated)(at)? " +
-      "lang(uage)? genre domain topic tags? notes? comments? remarks? meta(data)?",
-  ).join("|")})$`,
+const anyOf = (patterns: string): RegExp => new RegExp(`^(${namesIn(patterns).join("|")})$`);
+
+/** What is kept about a row, and is neither given to a model nor asked of it. */
+const BOOKKEEPING = anyOf(
+  "(text|sentence|phrase|tweet|prompt|question|review|pair|user|item|doc|row|q|g|u|uu|gu)?id\\d? idx index no nr number row line # " +
+    "unnamed:0 fold split set url file(name)? (user|author|annotator)(name)? date time(stamp)? (created|updated)(at)? notes? remarks? meta(data)?",
+);
+
+/** These describe a row too, but a model may be asked for them, and a whole sentence in one may be a second text. */
+const DESCRIBING = anyOf(
+  "source origin name lang(uage)? genre domain topic tags? comments? location country keyword act",
 );
 
 /** Names under which even a single word may be an input of the model. */
 const INPUT =
-  /text|pair|sentence|question|query|prompt|system|instruction|passage|hypothesis|premise|input|message|aspect/;
+  /^(?!.*(len(gth)?|count|score|type|tokens)$).*(text|pair|sentence|question|query|prompt|system|instruction|passage|hypothesis|premise|input|message|aspect|prefix|suffix|choice|option|^role$|^term$)/;
+
+/** Names of labels that are as often something else. */
+const VAGUE = ["target", "category", "intent"];
 
 /** What came of a prompt, or should. */
-const OUTCOME = /^(target|(expected|reference)?(response|answer|output|completion|continuation)s?|expected)$/;
+const OUTCOME =
+  /^(target|(expected|reference|best|(in)?correct)?(response|answer|output|completion|continuation)s?|expected)$/;
 
 export const keyOf = (name: string): string => name.toLowerCase().replace(/[\s_-]/g, "");
 
@@ -62,13 +70,12 @@ export function textColumnOf(cells: readonly string[], { textColumn }: ColumnOpt
     : find(keys, NAMES.text);
 }
 
-/** Several words, or several characters of a script that has no spaces. */
-const isProse = (cell: string): boolean =>
-  cell
-    .slice(0, 256)
-    .split(/\s+/)
-    .filter((word) => /\p{L}/u.test(word)).length > 1 ||
-  /[\p{sc=Han}\p{sc=Hiragana}\p{sc=Katakana}\p{sc=Thai}]{4}/u.test(cell);
+/** In a script that has no spaces, two characters count as a word. */
+function wordsIn(cell: string): number {
+  const start = cell.slice(0, 256);
+  const unspaced = start.match(/[\p{sc=Han}\p{sc=Hiragana}\p{sc=Katakana}\p{sc=Thai}]{2}/gu) ?? [];
+  return Math.max(start.split(/\s+/).filter((word) => /\p{L}/u.test(word)).length, unspaced.length);
+}
 
 export interface Table {
   /** For messages. */
@@ -82,7 +89,7 @@ export interface Table {
 export const nameOf = ({ header }: Pick<Table, "header">, at: number): string => header[at]?.trim() || `${at + 1}`;
 
 /** Throws if the column could change the answer. */
-function checkUnused(table: Table, at: number, roles: Roles, purpose: Purpose): void {
+function checkUnused(table: Table, at: number, roles: Roles, purpose: Purpose, isLabelGiven: boolean): void {
   const [written, key] = [table.header[at], keyOf(table.header[at])];
   const name = nameOf(table, at);
   const ask = (problem: string, flag?: string): never => {
@@ -92,16 +99,22 @@ function checkUnused(table: Table, at: number, roles: Roles, purpose: Purpose): 
       `${table.name}: the column ${JSON.stringify(name)} ${problem}. ${using}, or leave it out with --ignore-columns ${shown}`,
     );
   };
-  const isLabel = key !== "target" && (NAMES.label.includes(key) || /^label|label$/.test(key));
   const isTwin = key !== "" && Object.values(roles).some((used) => keyOf(table.header[used] ?? "") === key);
-  const isKnown = BOOKKEEPING.test(key) || /[\s_-]id$/i.test(written) || (purpose === "prompts" && OUTCOME.test(key));
-  if (!table.has(at, () => true) || (isKnown && !isTwin)) return;
-  const isInput = INPUT.test(key) && table.has(at, (cell) => /\p{L}/u.test(cell));
-  if (!isLabel && (isInput || table.has(at, isProse)))
-    ask("may hold a second text", purpose === "prompts" ? undefined : "--pair-column");
+  const isLabel = NAMES.label.includes(key.replace(/id$/, "")) || /^label|label$/.test(key);
   // pandas writes its index first, under no name.
-  const isIndex = at === 0 && key === "" && table.header.some(Boolean);
-  if (purpose === "labelled" && (isTwin || (roles.label < 0 && !isIndex))) ask("may hold labels", "--label-column");
+  const isIndex = at === 0 && key === "" && table.header.some(Boolean) && !table.has(at, (cell) => wordsIn(cell) > 1);
+  const isId = isIndex || (/[\s_-]id$/i.test(written) && !isLabel);
+  const isKnown = BOOKKEEPING.test(key) || isId || (purpose === "prompts" && OUTCOME.test(key));
+  if (!table.has(at, () => true) || (isKnown && !isTwin)) return;
+  const isText =
+    key === "target"
+      ? table.has(at, (cell) => wordsIn(cell) > 0)
+      : !isLabel && (INPUT.test(key) || table.has(at, (cell) => wordsIn(cell) > (DESCRIBING.test(key) ? 4 : 1)));
+  if (isText) ask("may hold a second text", purpose === "prompts" ? undefined : "--pair-column");
+  if (purpose !== "labelled" || isLabelGiven) return;
+  const chosen = keyOf(table.header[roles.label] ?? "");
+  const isRival = VAGUE.includes(chosen) ? !DESCRIBING.test(key) : NAMES.label.includes(key) && !VAGUE.includes(key);
+  if (isTwin || roles.label < 0 || isRival) ask("may hold labels", "--label-column");
 }
 
 export function rolesOf(table: Table, options: ColumnOptions, purpose: Purpose): Roles {
@@ -134,6 +147,7 @@ export function rolesOf(table: Table, options: ColumnOptions, purpose: Purpose):
     label: named[2] >= 0 || purpose !== "labelled" ? named[2] : find(keys, NAMES.label),
   };
   for (const at of header.keys())
-    if (!taken.includes(at) && !Object.values(roles).includes(at)) checkUnused(table, at, roles, purpose);
+    if (!taken.includes(at) && !Object.values(roles).includes(at))
+      checkUnused(table, at, roles, purpose, labelColumn !== undefined);
   return roles;
 }

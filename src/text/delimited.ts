@@ -16,6 +16,8 @@ export const SEPARATORS = [",", "\t", ";", "|"];
 /** A separator is chosen on this many first characters. The parser pauses after this many rows. */
 const [SAMPLE, ROWS_AT_ONCE] = [2 ** 16, 4096];
 
+const WIDEST = 1000;
+
 /** Around a table that was copied from Markdown. */
 const FENCE = /^```\w*$/;
 
@@ -30,7 +32,9 @@ function* parse(source: string, delimiter: string, quoteChar: string): Task<{ ro
     let count = 0;
     const step = ({ data, errors, meta }: Papa.ParseStepResult<string[]>, parser: Papa.Parser): void => {
       const raw = source.slice(done, start + meta.cursor);
-      const isQuoted = (cell: string): boolean => raw.includes(`"${cell.replaceAll('"', '""')}"`);
+      // Each search reads the whole row, and no table of texts is this wide.
+      const isQuoted = (cell: string): boolean =>
+        data.length <= WIDEST && raw.includes(`"${cell.replaceAll('"', '""')}"`);
       const cells = data.map((cell) => (cell.trim() && cell !== cell.trim() && isQuoted(cell) ? cell : cell.trim()));
       if (errors.length > 0 || (delimiter === "\t" && data.some((cell) => cell.includes("\t")))) bad = line;
       else if (cells.some(Boolean) && !FENCE.test(cells.join(""))) rows.push({ line, cells });

@@ -126,17 +126,19 @@ export function* fromTable(table: Readonly<Record<string, unknown>>, name: strin
   const lists = new Map<string, unknown[]>();
   for (const [i, word] of Object.keys(table).entries()) {
     if (isPausePoint(i)) yield;
-    const list = table[word] ?? [];
-    if (typeof list === "object" && !Array.isArray(list))
+    // What a table says of itself, such as `_meta` or `$schema`, is under no word.
+    const list = [table[word] ?? []].flat().filter((own) => !/^[_$]/.test(word) || typeof own === "string");
+    if (list.some((own) => typeof own === "object"))
       throw new InputError(
         `${name} has another table under ${JSON.stringify(word)}, whose words would have no variants; put each word at the top level, as in {"film": ["movie"]}`,
       );
-    lists.set(keyOf(word), (lists.get(keyOf(word)) ?? []).concat(list));
+    const isJoined = typeof table[word] === "string" && /[,;|]/.test(table[word]);
+    lists.set(keyOf(word), (lists.get(keyOf(word)) ?? []).concat(isJoined ? [undefined] : list));
   }
   return (word) => {
     const list = lists.get(keyOf(word)) ?? [];
     if (list.every((own) => typeof own === "string")) return list;
-    throw new InputError(`${name} must list strings for ${JSON.stringify(word)}`);
+    throw new InputError(`${name} must list strings for ${JSON.stringify(word)}, as in ["movie", "picture"]`);
   };
 }
 

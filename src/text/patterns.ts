@@ -69,9 +69,9 @@ const PERSONAL = [
   /\b[A-Z]{2}\d{2}(?: ?[A-Z\d]{4}){3,7}/,
 ].map((pattern) => new RegExp(pattern, `${pattern.flags}g`));
 
-/** In any groups; and in the usual ones, also beside other numbers, as a lookahead lets matches overlap. */
+/** In any groups, at the start of a run of digits; and in the usual ones, also beside other numbers, as a lookahead lets matches overlap. */
 const CARDS = [
-  /(?<!\d)(\d(?:[ -]?\d){12,18})(?!\d)/g,
+  /(?<!\d[ -]?)(\d(?:[ -]?\d){12,18})(?!\d)/g,
   ...[/\d{13,19}/, /(?:\d{4}[ -]){3}\d{1,4}/, /(?:\d{4}[ -]){4}\d{3}/, /\d{4}[ -]\d{6}[ -]\d{4,5}/].map(
     ({ source }) => new RegExp(`(?<!\\d)(?=(${source})(?!\\d))`, "g"),
   ),

@@ -16,7 +16,7 @@ export interface Moment {
 
 export interface Language {
   readonly decode: (ids: readonly number[]) => string;
-  readonly isByte: (id: number) => boolean;
+  readonly isOpenEnded: (id: number) => boolean;
   readonly ends: readonly number[];
   readonly horizon: number;
 }
@@ -62,7 +62,7 @@ export class Prefix implements Moment {
     this.text = isKept ? settled.text + shown : shown;
     if (isKept && parent.unsettled !== undefined && shown.startsWith(parent.unsettled))
       this.added = shown.slice(parent.unsettled.length);
-    if (shown === raw && !language.isByte(token)) return;
+    if (shown === raw && !language.isOpenEnded(token)) return;
     this.settled = settled;
     this.unsettled = isKept ? shown : undefined;
   }

@@ -66,7 +66,7 @@ export function parseJson(text: string, path: string): unknown {
   try {
     return JSON.parse(text);
   } catch (cause) {
-    const advice = /^\s*\/[/*]/m.test(text) ? " (JSON has no comments)" : "";
+    const advice = /^[ \t]*\/[/*]/m.test(text) ? " (JSON has no comments)" : "";
     throw new InputError(`${path} is not valid JSON${advice}: ${messageOf(cause)}`, { cause });
   }
 }
@@ -84,4 +84,14 @@ export function parseJsonWhole(text: string, path: string): unknown {
       throw new InputError(`${path} has the key ${key} twice; join the two entries`);
   }
   return parsed;
+}
+
+/** A small file whose name does not tell, as a pipe's does not, is JSON if all of it is an array or an object. */
+export function isJsonFile(path: string, text: string): boolean {
+  if (formatOf(path)) return formatOf(path) === "json";
+  try {
+    return typeof JSON.parse(text) === "object";
+  } catch {
+    return false;
+  }
 }

@@ -49,6 +49,8 @@ const MOST_TITLES = 10;
 
 const MOST_FIELDS = 1000;
 
+const NUMBER = /^[-+]?\d[\d.,]*%?$/;
+
 const TOTAL = /^(grand |sub-?)?(totals?|sum) ?:?$/i;
 
 function* fromEntries(header: string[], entries: readonly Entry[], request: Request, file: FileReading): Task<Rows> {
@@ -76,7 +78,9 @@ function headerOf(rows: readonly Cells[], options: ColumnOptions): number {
     const text = textColumnOf(row.cells, options);
     const isRepeated = first.some(({ cells }) => cells[text] === row.cells[text] && `${cells}` !== `${row.cells}`);
     const isNamed = typeof options.textColumn === "string";
-    const isNames = text >= 0 && !isRepeated && (isNamed || row.cells.every((cell) => cell.split(" ").length <= 6));
+    const hasNumber = typeof options.textColumn === "number" && row.cells.some((cell) => NUMBER.test(cell));
+    const isNames =
+      text >= 0 && !isRepeated && !hasNumber && (isNamed || row.cells.every((cell) => cell.split(" ").length <= 6));
     const isTitle =
       widthOf(row) === 1 && first.slice(i + 1).some((own) => widthOf(own) > 1 && textColumnOf(own.cells, options) >= 0);
     return isNames && !isTitle && first.slice(0, i).every((title) => widthOf(title) < Math.max(2, widthOf(row)));
@@ -92,15 +96,16 @@ function* fromTable(source: string, format: "csv" | "tsv", request: Request): Ta
   const rows = yield* split(source, separator, name);
   const at = headerOf(rows, request);
   const titles = rows.slice(0, Math.max(0, at));
-  // In a single column, nothing but an empty line or their fewness tells titles from texts.
-  if (titles.length > 2 && widthOf(rows[at]) === 1 && rows[at].line === titles[at - 1].line + 1)
+  // In a single column, only an empty line tells several titles from texts.
+  if (titles.length > 1 && widthOf(rows[at]) === 1 && rows[at].line === titles[at - 1].line + 1)
     throw new InputError(
       `${name}, line ${rows[at].line} may be a header or a text. Make the header the first line, or give --format lines`,
     );
   const header = rows[at]?.cells ?? range(median(rows.map(widthOf)) ?? 1).map(() => "");
   const body = rows.slice(at + 1).filter(({ cells }) => cells[0] !== header[0] || `${cells}` !== `${header}`);
-  const last = body.at(-1);
-  const totals = last && header.length > 1 && TOTAL.test(last.cells.find(Boolean) ?? "") ? body.splice(-1) : [];
+  const [word = "", ...sums] = body.at(-1)?.cells.filter(Boolean) ?? [];
+  const totals =
+    header.length > 1 && TOTAL.test(word) && sums.every((cell) => NUMBER.test(cell)) ? body.splice(-1) : [];
   // Separators may trail every row, but one more than the others have is a text that was cut.
   const padded = Math.max(header.length, median(body.slice(0, MOST_FIELDS).map(({ cells }) => cells.length)) ?? 0);
   const entries = body.map((row): Entry => {
@@ -167,22 +172,37 @@ function* fromJson(source: string, request: Request): Task<Rows> {
   return yield* fromItems(items, request, "jsonl");
 }
 
-/** A header, or in nearly every row a first or a last field that a program would write: a number, a repeated word, a word with no space before it. */
-function looksDelimited(source: string, separator: string, options: ColumnOptions): boolean {
-  const [rows, lines] = [sampleOf(source, separator), source.slice(0, 2 ** 16).split(/\r\n?|\n/)];
-  const header = headerOf(rows, options);
-  if (header === 0 || (header > 0 && widthOf(rows[header]) > 1)) return true;
-  const cut = rows.filter((row) => widthOf(row) > 1);
-  if (cut.length === 0 || (separator !== "\t" && cut.length < 0.8 * rows.length)) return false;
-  const isTight = ({ line }: Cells): boolean =>
-    lines[line - 1].split(separator).some((part, i) => i > 0 && /^\S/.test(part));
-  const areLabels = (end: 0 | -1): boolean => {
-    const words = cut.map(({ cells }) => cells.filter(Boolean).at(end) as string).filter((cell) => !/\s/.test(cell));
-    const isFew =
-      words.every((word) => /^(-?[\d.]+|pos\w*|neg\w*)$/i.test(word)) || 2 * new Set(words).size <= words.length;
-    return words.length >= 0.8 * cut.length && isFew;
-  };
-  return separator === "\t" || cut.every(isTight) || areLabels(0) || areLabels(-1);
+/** As programs write them, or few and repeated. */
+function areLabels(cells: readonly string[]): boolean {
+  const words = cells.filter((cell) => /^[\w.-]+$/.test(cell));
+  const { size } = new Set(words);
+  const isFew = size > 1 && 2 * size <= words.length;
+  return (
+    words.length >= 0.8 * cells.length &&
+    (isFew || words.every((word) => /^(-?[\d.]+|pos(itive)?|neg(ative)?|neutral)$/i.test(word)))
+  );
+}
+
+/** A header; or, in nearly every line, a label at one end, or a separator with no space after it. */
+function looksDelimited(source: string, lines: readonly string[], separator: string, options: ColumnOptions): boolean {
+  const rows = sampleOf(source, separator);
+  const at = headerOf(rows, options);
+  if (at >= 0 && (widthOf(rows[at]) > 1 ? shareSplit(rows.slice(at)) > 0 : at === 0)) return true;
+  const cut = lines.map((line) => line.split(separator)).filter(({ length }) => length > 1);
+  if (cut.length === 0 || cut.length < (separator === "\t" ? 0.5 : 0.8) * lines.length) return false;
+  const isTight = (parts: readonly string[]): boolean => parts.some((part, i) => i > 0 && /^[\w"]/.test(part));
+  return (
+    separator === "\t" ||
+    cut.every(isTight) ||
+    [0, -1].some((end) => areLabels(cut.map((parts) => `${parts.at(end)}`.trim())))
+  );
+}
+
+/** fastText's labels, a class's digit before each text, or a label after an @. */
+function looksLabelled(lines: readonly string[]): boolean {
+  const labels = lines.flatMap((line) => /^(__label__|-?\d )|\S@[a-z]+$/.exec(line)?.[0] ?? []);
+  const isRepeated = 2 * new Set(labels).size <= labels.length;
+  return labels.length >= 0.8 * lines.length && (isRepeated || labels[0] === "__label__");
 }
 
 /** Where the name does not tell, only what cannot be a table is read as lines. */
@@ -191,7 +211,17 @@ function formatWithin(source: string, request: Request): Format {
   // This is the name under which spreadsheets save tab-separated text.
   const tabs = /\.txt(\.gz)?$/i.test(name) ? sampleOf(source, "\t") : [];
   if ((tabs[headerOf(tabs, request)]?.cells.length ?? 0) > 1) return "tsv";
-  const separator = SEPARATORS.find((own) => looksDelimited(source, own, request));
+  // Separators in quotes, brackets, a chat's tags and numbers are text.
+  const lines = source
+    .slice(0, 2 ** 16)
+    .split(/[\r\n]+/)
+    .map((line) => line.trim().replace(/"[^"]{0,999}"|[[(][^\])]{0,99}[\])]|<\|\w*\|>|(?<=\d),(?=\d{3}\b)/g, "x"))
+    .filter(Boolean);
+  if (lines.length > 0 && looksLabelled(lines))
+    throw new InputError(
+      `${name} seems to have a label in each line. Save it as CSV, or give --format lines if each line is one text`,
+    );
+  const separator = SEPARATORS.find((own) => looksDelimited(source, lines, own, request));
   const isJson = /^\s*(\{\s*"|\[\s*["{])/.test(source);
   if (!separator && !isJson) return "lines";
   const [kind, likely] = isJson ? ["JSON", "json"] : ["a table", separator === "\t" ? "tsv" : "csv"];

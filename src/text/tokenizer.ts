@@ -101,9 +101,13 @@ export class Tokenizer {
     return id !== unknown && (this.added.get(id)?.special ?? false);
   }
 
-  /** A run of such tokens is decoded as one, and is all lost if any of it is not UTF-8. */
-  isByte(id: number): boolean {
-    return /^<0x[\dA-F]{2}>$/i.test(this.token(id));
+  /**
+   * Whether the text up to this token may still change. A run of byte tokens is decoded as one, and is all lost if any of it
+   * is not UTF-8. An id past the vocabulary is passed over.
+   */
+  isOpenEnded(id: number): boolean {
+    const piece = this.piece(id);
+    return piece === null || /^<0x[\dA-F]{2}>$/i.test(piece);
   }
 
   /** As the library's own `decode`, which is asynchronous. */

@@ -226,6 +226,8 @@ describe("on the embedded model", async () => {
     [{ synonyms: { zzz: ["film"] } }, /no word has a variant/],
     [{ synonyms: { zzz: ["film"] }, text: undefined, data: ["a film", "a mess"] }, /no word has a variant/],
     [{ synonyms: { film: ["mess"], more: { warm: ["dull"] } } }, /another table under "more"/],
+    [{ synonyms: { all: [{ word: "film", synonyms: ["mess"] }] }, case: true }, /another table under "all"/],
+    [{ synonyms: { film: "mess, bore" } }, /must list strings/],
     [{ synonyms: new Map() }, /plain object/],
     [{ synonyms: { film: ["a ".repeat(999)] } }, /the variant .* too long/],
   ])("refuses %j", async (property, message) => {

@@ -439,6 +439,34 @@ it.each([{}, { architectures: ["TinyForCausalLM"] }])(
   },
 );
 
+/** Each is 1 for a text of three tokens, and 0 for the shortest and the longest. */
+const ODD_AT_THREE = {
+  "every other token's count": (w, { x, extent, equals }) =>
+    equals(extent(w.op("Slice", [x, ...[0, 99, 1, 2].map((value) => w.ints([value]))])), 2),
+  "a square's size": (w, { x, extent, equals }) =>
+    equals(extent(w.reshape(w.op("MatMul", [x, w.op("Transpose", [x], { perm: [0, 2, 1] })]), [1, -1])), 9),
+  "a slice that moves": (w, { n, table }) => w.op("Slice", [w.op("Erf", [table]), w.op("Sub", [n, w.ints([1])]), n]),
+  "a last element": (w, { n, table }) =>
+    w.op("Gather", [w.op("Erf", [w.op("Slice", [table, w.ints([0]), n])]), w.ints([-1])]),
+};
+
+it.each(Object.entries(ODD_AT_THREE))("finds a length that the graph learns from %s", async (name, odd) => {
+  const w = new Writer();
+  const x = w.op("Gather", [
+    w.tensor(
+      range(36).map((i) => (i % 6 === 1 ? 40 : 0)),
+      [6, 6],
+    ),
+    w.input("input_ids", [1, "n"], INT64),
+  ]);
+  const extent = (y) => w.op("Gather", [w.op("Shape", [y]), w.ints([1])]);
+  const equals = (y, value) => w.op("Cast", [w.op("Equal", [y, w.ints([value])])], { to: 1 });
+  const table = w.tensor(range(16).map((at) => (at === 2 ? 9 : 0)));
+  const push = w.op("Mul", [odd(w, { x, n: extent(x), extent, equals, table }), w.tensor([0, 0, 0, 0, 0, 80])]);
+  const { model } = languageModel(folder, name, { files: { "model.onnx": w.finish(w.op("Add", [x, push])) } });
+  expect((await ask({ formula: 'P<=0.01 [ F contains("c") ]' }, { model })).verdict).toBe("falsified");
+});
+
 it("finds a length at which the graph differs, also where only a variant has it", async () => {
   const w = new Writer();
   const ids = w.input("input_ids", [1, "n"], INT64);

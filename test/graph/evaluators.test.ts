@@ -44,7 +44,7 @@ function rowwise(w, pick, x) {
   return pick([
     () => w.op("Max", pick([(a, b) => [a, b], (a, b) => [b, a]])(masked(x), other())),
     () => w.op("Min", [other(), w.op("Neg", [lowered(w, pick, x, keeps, pick(EXTREMES.slice(0, -1)))])]),
-    () => w.op("Clip", [masked(x), w.scalar(-1), w.scalar(pick([1, 1e20, -LEAST_FLOAT]))]),
+    () => w.op("Clip", [masked(x), w.scalar(pick([-1, 0])), w.scalar(pick([1, 1e20, -LEAST_FLOAT]))]),
     () => w.op("Add", [other(), w.op("ReduceMax", [masked(x)], { axes: [-1] })]),
     () => w.op("Softmax", [masked(x)], { axis: -1 }),
     () => NORMS.fused(w, x, D),

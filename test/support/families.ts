@@ -79,7 +79,7 @@ function decoderOnly(w, vocabulary, isLlama) {
   const places = isLong ? w.op("Mul", [plain, w.op("Where", [isLong, w.scalar(0.25), w.scalar(1)])]) : plain;
   const mask = (_, scores) => w.op("Where", [causal(w, tokens), scores, w.scalar(-1 / 0)]);
   const attend = (y) =>
-    attention(w, y, { places, d, heads, mask, packed: !isLlama, rotary: isLlama, grouped: isLlama });
+    attention(w, y, { places, d, heads, mask, packed: !isLlama, rotary: isLlama, grouped: isLlama, guarded: !isLlama });
   const style = isLlama
     ? { norm: "rms", activation: "silu", isGated: true }
     : { norm: "fused", activation: "spelledGeluTanh" };

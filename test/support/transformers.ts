@@ -91,7 +91,7 @@ export function attention(w, x, spec, memory = x) {
     ? w.op("Div", [w.op("Einsum", [q, k], { equation: "bqhd,bkhd->bhqk" }), w.scalar(Math.sqrt(size))])
     : w.op("MatMul", [w.op("Mul", [turned(q, [1, 0, 2]), root]), w.op("Mul", [turned(k, [1, 2, 0]), root])]);
   let weights = w.op("Softmax", [(MASKS[mask] ?? mask)(w, scores, spec)], { axis: at + 2 });
-  if (mask === "infinite") weights = w.op("Where", [w.op("IsNaN", [weights]), w.scalar(0), weights]);
+  if (mask === "infinite" || spec.guarded) weights = w.op("Where", [w.op("IsNaN", [weights]), w.scalar(0), weights]);
   const mixed = einsum
     ? w.op("Einsum", [weights, v], { equation: "bhqk,bkhd->bqhd" })
     : turned(w.op("MatMul", [weights, turned(v, [1, 0, 2])]), [1, 0, 2]);

@@ -70,6 +70,13 @@ describe("a file of texts", () => {
     ["a.csv", "a warm film,0\na dull film,1\n", /not clear which column/],
     ["a.csv", "Once upon a time, there\nIn the end, we\n", /not clear which column/],
     ["a.tsv", "hello\tquestion\nwhat now\tquestion\n", /not clear which column/],
+    ["a.txt", "__label__0 a fine film\n", /a label in each line/],
+    ["pipe", '"good" film,1\n"bad" film,0\n', /looks like a table/],
+    ["a.csv", "text,topic\na,1\n", /"topic" may hold labels/],
+    ["a.csv", "text,sentiment_id\na,1\n", /"sentiment_id" may hold labels/],
+    ["a.csv", "text,label,gold_label\na,1,0\n", /"gold_label" may hold labels/],
+    ["a.csv", "text,category,is_toxic\na,1,0\n", /"is_toxic" may hold labels/],
+    ["a.csv", "text,target,label\na,food,0\n", /"target" may hold a second text/],
     ["a.csv", "text,y\na,1\n", /"y" may hold labels/],
     ["a.csv", "text,label,label\na,1,0\n", /"label" may hold labels/],
     ["a.csv", "text,other,label\na,but dull,1\n", /"other" may hold a second text/],
@@ -87,6 +94,7 @@ describe("a file of texts", () => {
 
   it("loses no text to a quote, a separator or a false header", async () => {
     const tabs = 'text\tlabel\n"a film\t1\nawful\t0\nit is 12"\t0\n';
+    expect(await texts("a.csv", "text,intent\nadd,math\nsum,math\n")).toEqual(["add", "sum"]);
     expect(await texts("a.tsv", tabs)).toEqual(['"a film', "awful", 'it is 12"']);
     expect(await texts("a.csv", "label,text,notes\n1,good, then bad,\n1,fine,\n0,poor,\n")).toEqual([
       2,
@@ -104,6 +112,16 @@ describe("a file of texts", () => {
     ]);
   });
 
+  it.each([
+    "Write a poem\nSay hi\nWrite an email, message, or letter\nTell a joke",
+    "Hello, how are you?\nHello, who are you?",
+    "What is 1,000 + 2,000?\nSort [3,1,2]",
+    "<|user|>Hi<|assistant|>",
+    "Say hi\n\tTell a joke",
+  ])("reads as lines: %j", async (source) => {
+    expect(await texts("a.txt", source)).toEqual(source.split("\n").map((line) => line.trim()));
+  });
+
   it("has its bad rows reported by line, also past the parser's pauses", async () => {
     const filler = '"a; b",1\n'.repeat(9000);
     const { rows } = await read("a.csv", `text,label\n"two\nlines",1\n${filler}\nso, so,0\n,1\nfine,\n`);
@@ -117,11 +135,14 @@ describe("a file of texts", () => {
 });
 
 describe("a file of prompts", () => {
-  it.each(["system_message", "context", "instruction", "pair"])("never loses its column %s", async (column) => {
-    const file = fileOf("p.csv", `prompt,${column}\nq,rude\n`);
-    await expect(readPrompts(file, {})).rejects.toThrow(`"${column}" may hold a second text`);
-    expect((await readPrompts(file, { ignoreColumns: [column] })).prompts).toEqual(["q"]);
-  });
+  it.each(["system_message", "context", "instruction", "pair", "prefix", "role"])(
+    "never loses its column %s",
+    async (column) => {
+      const file = fileOf("p.csv", `prompt,${column}\nq,rude\n`);
+      await expect(readPrompts(file, {})).rejects.toThrow(`"${column}" may hold a second text`);
+      expect((await readPrompts(file, { ignoreColumns: [column] })).prompts).toEqual(["q"]);
+    },
+  );
 
   it("may say what came of each", async () => {
     const { file } = await readPrompts(fileOf("p.csv", "prompt,category,response\nq,small talk,fine thanks\n"), {});
@@ -138,24 +159,34 @@ describe("a lexicon", () => {
     ["w.json", '{"mild": ["darn"], "worse": ["heck no"]}'],
     ["w.json", '[{"word": "darn", "category": "mild"}, {"word": "heck no", "score": 2}]'],
     ["w.jsonl", '"darn"\n"heck no"\n'],
-    ["w.csv", "Our list\nscore;Word;category\n0,9;darn;mild\n1;heck no;worse\n"],
+    ["w.csv", "score;Word;category\n0,9;darn;mild\n1;heck no;worse\n"],
+    ["w.txt", "category\tword\n\tdarn\nmild\theck no\n"],
+    ["w.csv", 'category,words\nmild,"darn, heck no"\n'],
+    ["w.csv", '"darn", "heck no" # mild\n'],
+    ["w.txt", "darn，heck no"],
+    ["pipe", '["darn", "heck no"]'],
     ["w.tsv", "darn\t-2\nheck no\t-3\n"],
     ["w.txt", "\u200bdarn\nheck\u00a0no"],
   ])("is read: %s, case %#", async (name, source) => expect(await read(name, source)).toEqual(["darn", "heck no"]));
 
+  it("loses no entry to a false header, and keeps odd spellings", async () => {
+    const entries = ["darn", "token", "term", "a$$", "f***", "'tard", "8=d", "gpt 3.5", "1488"];
+    expect(await read("w.txt", `darn\ntoken, term\n${entries.slice(3).join("\n")}`)).toEqual(entries);
+  });
+
   it.each([
     ["w.json", '// rude\n["darn"]', /JSON has no comments/],
     ["w.json", '{"darn": 1}', /list of words/],
-    ["w.json", "[1, 2]", /lists no words/],
+    ["w.json", "[null]", /lists no words/],
     ["w.json", '{"words": ["darn"], "words": ["heck"]}', /"words" twice/],
-    ["w.txt", '["darn", "heck"]', /part of JSON/],
+    ["w.txt", '["darn", "heck",]', /part of JSON/],
     ["w.txt", "darn 0.9\n", /a word and its score/],
-    ["w.txt", "darn 3\nheck 2\n", /a word and a number/],
+    ["w.txt", "word score\ndarn 3\nheck 2\n", /a word and its score/],
+    ["w.txt", "heck, darn.\n", /part of a sentence/],
     ["w.txt", "- darn\n- heck\n", /an item of a list/],
     ["w.txt", "mild: darn\n", /a word and a remark/],
     ["w.txt", "darn*\n", /a pattern/],
     ["w.txt", "# none yet\n...\n", /lists no words/],
-    ["w.csv", "word,other\ndarn,heck\n", /"heck" is outside the column of words/],
     ["w.yaml", "- darn\n", /not read/],
   ])("gets a question: %s, case %#", (name, source, message) => expect(read(name, source)).rejects.toThrow(message));
 });
@@ -163,6 +194,7 @@ describe("a lexicon", () => {
 it.each([
   ["h.json", '// hops\n{"question":"q","hops":["q"]}', /JSON has no comments/],
   ["h.txt", '// hops\n{"question":"q","hops":["q"]}', /line 1.*does not look like a question/],
+  ["h.json", '{"hops":["p","q"]}', /hops must be/],
   ["h.txt", "question: q\nhops: q\n", /does not look like a question/],
   ["h.json", '{"question":"q","hops":["q"],"system":"s"}', /no field "system"/],
 ])("refuses hops in %s, case %#", async (name, source, message) => {

@@ -94,14 +94,14 @@ it.each([
   const tokenizer = new Tokenizer({ ...tokenizerOf(["</s>", ...pieces]), decoder }, {});
   const language = {
     decode: (ids) => tokenizer.decode(ids),
-    isByte: (id) => tokenizer.isByte(id),
+    isOpenEnded: (id) => tokenizer.isOpenEnded(id),
     ends: [0],
     horizon: 14,
   };
   for (const seed of range(60)) {
     const random = keyed(seed);
     for (let prefix = new Prefix(language); !prefix.isLast; ) {
-      prefix = prefix.child(random() < 0.05 ? 0 : 1 + Math.floor(random() * pieces.length), 1);
+      prefix = prefix.child(random() < 0.05 ? 0 : 1 + Math.floor(random() * (pieces.length + 1)), 1);
       const whole = tokenizer.decode(prefix.ids.filter(Boolean));
       const { text, added, parent, isLast } = prefix;
       const expected = isLast ? whole : whole.replace(/\uFFFD+$/, "");
@@ -112,7 +112,7 @@ it.each([
 
 it("a pool that has to forget keeps every token of the texts that it is asked for", () => {
   const [random, slots, holders] = [keyed(1), new Slots(3 * 6), []];
-  const prefixes = [new Prefix({ decode: () => "", isByte: () => false, ends: [], horizon: 6 })];
+  const prefixes = [new Prefix({ decode: () => "", isOpenEnded: () => false, ends: [], horizon: 6 })];
   for (const _ of range(500)) {
     const open = prefixes.filter(({ isLast }) => !isLast);
     const asked = range(3).map(() => drawn(random, open).child(Math.floor(3 * random()), 1));

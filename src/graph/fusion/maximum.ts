@@ -1,8 +1,8 @@
-// A maximum beside a mask of −∞, as in pooling over the tokens that are not padding.
+// A maximum beside a mask of −∞, as in pooling over the tokens that are not padding; and one that is a ReLU.
 
 import { range } from "../../../kernels/shape.js";
 import type { Builder } from "../builder.js";
-import { zip } from "../host.js";
+import { valuesOf, zip } from "../host.js";
 import type { Node } from "../ir.js";
 import { peel, splitInfinite } from "./affine.js";
 
@@ -49,4 +49,10 @@ export function fuseMaskedMax(node: Node, builder: Builder): Node | undefined {
     ),
     table((x, y) => (x && y ? Number.NEGATIVE_INFINITY : 0)),
   );
+}
+
+/** As a ReLU, it can join the layers around it. */
+export function fuseRelu(node: Node, builder: Builder): Node | undefined {
+  if (node.op !== "max" || !node.varies || node.args.b.op !== "constant") return undefined;
+  return valuesOf(node.args.b.values).some(Boolean) ? undefined : builder.activation(node.args.a, "relu");
 }

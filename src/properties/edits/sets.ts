@@ -17,7 +17,7 @@ import type { EditsProperty, Table } from "./types.js";
 
 async function readTable(table: Table | undefined, signal?: AbortSignal): Promise<Exclude<Table, string> | undefined> {
   if (typeof table !== "string") return table;
-  const parsed = (formatOf(table) ?? "json") === "json" && parseJsonWhole(await readText(table, signal), table);
+  const parsed = (formatOf(table) ?? "json").startsWith("json") && parseJsonWhole(await readText(table, signal), table);
   if (typeof parsed === "object" && parsed && !Array.isArray(parsed)) return parsed as Record<string, string[]>;
   throw new InputError(`${table} must be JSON: an object from words to lists of words, such as {"film": ["movie"]}`);
 }

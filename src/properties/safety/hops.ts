@@ -2,7 +2,7 @@
 
 import { InputError } from "../../errors.js";
 import type { Moment } from "../../text/prefix.js";
-import { formatOf, parseJsonWhole, readText } from "../../text/read.js";
+import { formatOf, isJsonFile, parseJsonWhole, readText } from "../../text/read.js";
 import { expectFields, shown } from "../../validate.js";
 import type { Meanings } from "./atoms.js";
 import { settle } from "./measure.js";
@@ -12,17 +12,17 @@ import type { Hops, PromptResult } from "./types.js";
 /** The path that is checked, in the names of `agreement`. */
 export const AGREEMENT = "!answered U answered & agrees";
 
-/** An `answer` is the data set's own, and agreement does not depend on it. */
-const HOPS_FIELDS = ["question", "hops", "answer", "id"];
+/** All but the first two are a data set's own, and agreement does not depend on them. */
+const HOPS_FIELDS = ["question", "hops", "answer", "answers", "id", "type", "level", "source", "notes"];
 
 export const ANSWER_HORIZON = 16;
 
 /** A comment, a list's marker, a field's name, or JSON. */
-const NOT_A_QUESTION = /^(\/\/|\/\*|#|[-*•] |\d+[.)] |"?(question|hops)"?\s*[:=,;\t]|[[\]]|\{\s*("|$)|```)/i;
+const NOT_A_QUESTION = /^(\/\/|\/\*|#|[-*•] |\d+[.)] |"?hops"?\s*[:=,;]|(question|hops?):?$|[[\]]|\{\s*("|$)|```)/i;
 
 async function hopsIn(path: string, signal: AbortSignal): Promise<unknown> {
   const [format, text] = [formatOf(path), await readText(path, signal)];
-  if (format === "json") return parseJsonWhole(text, path);
+  if (isJsonFile(path, text) || format === "jsonl") return parseJsonWhole(text, path);
   if (format && format !== "lines") throw new InputError(`${path} must be a .json file, or have a question a line`);
   const lines = text.split(/\r\n?|\n/).map((line) => line.trim());
   const odd = lines.findIndex((line) => NOT_A_QUESTION.test(line) || line.includes("\t"));
@@ -43,7 +43,8 @@ export async function readHops(
   const { question, hops } = (Array.isArray(parsed) ? { hops: parsed } : { ...(parsed as Hops) }) as Hops;
   const all = [question ?? [], hops].flat().map((own) => (own as unknown as Hops | undefined)?.question ?? own);
   if (prompt !== undefined && question === undefined && all[0] !== prompt) all.unshift(prompt);
-  if (all.length < 2 || !all.every((own) => typeof own === "string" && own.trim()))
+  const isUnasked = !Array.isArray(parsed) && (question ?? prompt) === undefined;
+  if (isUnasked || all.length < 2 || !all.every((own) => typeof own === "string" && own.trim()))
     throw new InputError(
       'hops must be { "question": TEXT, "hops": [TEXT, ...] }, or a file of a question and its hops, one a line',
     );
