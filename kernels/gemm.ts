@@ -110,9 +110,14 @@ export function blockOf(gemm: Gemm, top: number, left: number, m: number, n: num
   return { ...gemm, m, n, matrices: [moved(a, top, 0), moved(b, 0, left), moved(c, top, left)] };
 }
 
+/** Fewer rows than this are not worth a product of their own. */
+const FEW_ROWS = 512;
+
 function halvesOf(gemm: Gemm): Gemm[] {
   const { m, n, batch } = gemm;
-  const axis = batch.find(({ extent }) => extent > 1);
+  // Where the whole batch shares a tall A, each part takes some of its rows, which then stay in cache.
+  const isTall = m > Math.max(n, FEW_ROWS) && batch.every(({ strides }) => strides[0] === 0);
+  const axis = isTall ? undefined : batch.find(({ extent }) => extent > 1);
   const half = Math.ceil((axis?.extent ?? Math.max(m, n)) / 2);
   if (!axis && m > n) return [blockOf(gemm, 0, 0, half, n), blockOf(gemm, half, 0, m - half, n)];
   if (!axis) return [blockOf(gemm, 0, 0, m, half), blockOf(gemm, 0, half, m, n - half)];

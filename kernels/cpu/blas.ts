@@ -1,16 +1,21 @@
 // GEMM from the system's OpenBLAS or Accelerate, or else the built-in one.
 
+import { existsSync, readFileSync } from "node:fs";
 import { UnavailableError } from "../errors.js";
 import type { Gemm } from "../gemm.js";
 import { type Library, loadFirst } from "../native.js";
 import type { Values } from "../tensor.js";
-import { builtinGemm } from "./builtin.js";
+import type { Workspace } from "./arena.js";
+import { multipliesRightly } from "./verify.js";
+import { vectorGemm } from "./wasm/gemm.js";
 
 /** Computes one matrix of a batch: the one whose operands start at `offsets`. */
 export type Multiply = (gemm: Gemm, operands: readonly Values[], offsets: readonly number[]) => void;
 
 export interface Multiplier {
   readonly name: string;
+  /** The file that it was loaded from. The built-in one has none. */
+  readonly path?: string;
   /** Its rough rate on one core, in floating-point operations a second. */
   readonly flops: number;
   readonly multiply: Multiply;
@@ -98,13 +103,65 @@ function bind(library: Library, name: string): Multiplier {
       );
     }
   };
-  return { name: name.split("/").at(-1) as string, flops: 3.5e10, multiply, concurrently: concurrencyOf(library) };
+  const file = name.split("/").at(-1) as string;
+  const core = coreOf(library);
+  const concurrently = concurrencyOf(library);
+  return { name: core ? `${file} (${core})` : file, path: name, flops: 3.5e10, multiply, concurrently };
 }
 
+function coreOf(library: Library): string | undefined {
+  try {
+    return library.func("const char *openblas_get_corename()")();
+  } catch {
+    return undefined;
+  }
+}
+
+const CPUINFO = "/proc/cpuinfo";
+
+/** What OpenBLAS's SkylakeX kernels use. Linux lists an instruction set only if programs may use it. */
+const SKYLAKE_X = ["avx512f", "avx512cd", "avx512bw", "avx512dq", "avx512vl", "avx2", "fma", "bmi2"];
+
+/** The kernels to ask OpenBLAS for, given Linux's description of the processor and the user's own setting. */
+export function coreTypeFor(cpuinfo: string, setting: string | undefined): string | undefined {
+  const flags = /^flags\s*:(.*)$/m.exec(cpuinfo)?.[1].split(" ");
+  return setting === undefined && SKYLAKE_X.every((flag) => flags?.includes(flag)) ? "SkylakeX" : undefined;
+}
+
+/** OpenBLAS takes slow kernels on a processor that it does not know. It reads the setting once, as it loads. */
+function withBestKernels<T>(load: () => T): T {
+  const core = coreTypeFor(existsSync(CPUINFO) ? readFileSync(CPUINFO, "latin1") : "", process.env.OPENBLAS_CORETYPE);
+  if (!core) return load();
+  process.env.OPENBLAS_CORETYPE = core;
+  try {
+    return load();
+  } finally {
+    delete process.env.OPENBLAS_CORETYPE;
+  }
+}
+
+const builtin = (workspace: Workspace, name = "WebAssembly SIMD"): Multiplier => ({
+  name,
+  flops: 2e10,
+  multiply: vectorGemm(workspace),
+  concurrently: (work) => work(),
+});
+
+/** The multiplier that another thread has chosen, by its `path`. */
+export const sameMultiplier = (path: string | undefined, workspace: Workspace): Multiplier =>
+  path ? (loadFirst([path], bind) as Multiplier) : builtin(workspace);
+
 /** `choice` is `none`, nothing for the system's library, or the path of one with CBLAS's interface and 32-bit integers. */
-export function chooseMultiplier(choice: string | undefined): Multiplier {
-  if (choice === "none") return builtinGemm;
-  const blas = loadFirst(choice ? [choice] : (SYSTEM_LIBRARIES[process.platform] ?? []), bind);
+export function chooseMultiplier(choice: string | undefined, workspace: Workspace): Multiplier {
+  if (choice === "none") return builtin(workspace);
+  const blas = withBestKernels(() => loadFirst(choice ? [choice] : (SYSTEM_LIBRARIES[process.platform] ?? []), bind));
   if (choice && !blas) throw new UnavailableError(`ZONOCERT_BLAS is ${choice}, which is not a CBLAS library`);
-  return blas ?? builtinGemm;
+  if (!blas) return builtin(workspace);
+  let isRight = false;
+  const check = (): void => {
+    isRight = multipliesRightly(blas.multiply);
+  };
+  if (blas.concurrently) blas.concurrently(check);
+  else check();
+  return isRight ? blas : builtin(workspace, `WebAssembly SIMD, since ${blas.name} gives wrong products`);
 }

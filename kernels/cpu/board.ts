@@ -10,7 +10,7 @@ const SPINS = 20_000;
 
 export class Board {
   private readonly cells: Int32Array;
-  /** Each operand's address, and its bytes. */
+  /** Each operand's address, and its length. */
   private readonly table: BigUint64Array;
   private readonly text: Buffer;
 

@@ -1,22 +1,31 @@
-// Prints a loop as a JavaScript function.
+// Prints a loop as a JavaScript function, for the loops and the buffers that the vector kernels do not take.
 
+import { remembering } from "../cache.js";
 import { cursorParameter, type Loop, printOperand, printStatement } from "../loop.js";
 import { REDUCTIONS } from "../primitives.js";
 import { range } from "../shape.js";
 import type { Values } from "../tensor.js";
-import { erf, tanh } from "./functions.js";
+import { FUNCTIONS, TABLES } from "./functions.js";
 
 export type CompiledLoop = (buffers: readonly Values[], parameters: Int32Array) => void;
 
-const FUNCTIONS = {
+const functionOf = (body: string): ((x: number) => number) =>
+  new Function("fabs", "timesSign", ...Object.keys(TABLES), `return (x) => {${body}}`)(
+    Math.abs,
+    (value: number, x: number) => (x < 0 ? -value : value),
+    ...Object.values(TABLES),
+  );
+
+/** V8's own tanh is several times slower than the table's. */
+const GLOBALS = {
   fabs: Math.abs,
   sqrt: Math.sqrt,
   exp: Math.exp,
   log: Math.log,
-  tanh,
+  tanh: functionOf(FUNCTIONS.tanh),
   sin: Math.sin,
   cos: Math.cos,
-  erf,
+  erf: functionOf(FUNCTIONS.erf),
 };
 
 /**
@@ -103,10 +112,7 @@ export function printLoop(loop: Loop): string {
   return `return function loop(buffers, parameters) {\n${lines.join("\n")}\n}`;
 }
 
-const compiled = new Map<string, CompiledLoop>();
+const compiled = remembering<CompiledLoop>();
 
-export function compileLoop(source: string): CompiledLoop {
-  if (!compiled.has(source))
-    compiled.set(source, new Function(...Object.keys(FUNCTIONS), source)(...Object.values(FUNCTIONS)));
-  return compiled.get(source) as CompiledLoop;
-}
+export const compileLoop = (source: string): CompiledLoop =>
+  compiled(source, () => new Function(...Object.keys(GLOBALS), source)(...Object.values(GLOBALS)));

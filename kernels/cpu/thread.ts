@@ -2,36 +2,37 @@
 
 import { workerData } from "node:worker_threads";
 import koffi from "koffi";
-import { chooseMultiplier } from "./blas.js";
+import { remembering } from "../cache.js";
+import { sameMultiplier } from "./blas.js";
 import { Board } from "./board.js";
-import type { Briefing } from "./crew.js";
-import { type Runner, runnerOf } from "./work.js";
+import { type Briefing, IN_ARENA } from "./crew.js";
+import { Kernels, type Runner } from "./work.js";
 
-const MOST_REMEMBERED = 8192;
+const { memory, blas, workspace } = workerData as Briefing;
+const board = new Board(memory);
+const kernels = new Kernels(workspace);
+const multiplier = sameMultiplier(blas, workspace);
+const runners = remembering<Runner>();
+const views = remembering<Float64Array>();
 
-function remembering<T>(make: (key: string) => T): (key: string) => T {
-  const known = new Map<string, T>();
-  return (key) => {
-    if (known.size >= MOST_REMEMBERED) known.clear();
-    if (!known.has(key)) known.set(key, make(key));
-    return known.get(key) as T;
-  };
+function viewOf(address: bigint, length: number): Float64Array {
+  if (address < IN_ARENA) return new Float64Array(koffi.view(address, length * Float64Array.BYTES_PER_ELEMENT));
+  const start = Number(address - IN_ARENA);
+  // Growing by nothing shows this thread what the main one has added.
+  if (start + length * Float64Array.BYTES_PER_ELEMENT > workspace.memory.buffer.byteLength) workspace.memory.grow(0);
+  return new Float64Array(workspace.memory.buffer, start, length);
 }
-
-const { memory, blas } = workerData as Briefing;
-const [board, multiplier] = [new Board(memory), chooseMultiplier(blas)];
-const runnerFor = remembering((description) => runnerOf(JSON.parse(description), multiplier));
-const viewOf = remembering((place) => {
-  const [address, bytes] = place.split(",");
-  return new Float64Array(koffi.view(BigInt(address), Number(bytes)));
-});
 
 let launch: { serial: number; run: Runner; operands: Float64Array[] } | undefined;
 function runPart(part: number): void {
   if (launch?.serial !== board.serial) {
     const { description, table } = board.read();
-    const operands = Array.from({ length: table.length / 2 }, (_, i) => viewOf(`${table[2 * i]},${table[2 * i + 1]}`));
-    launch = { serial: board.serial, run: runnerFor(description), operands };
+    const operands = Array.from({ length: table.length / 2 }, (_, i) => {
+      const [address, length] = table.subarray(2 * i);
+      return views(`${address} ${length}`, () => viewOf(address, Number(length)));
+    });
+    const run = runners(description, () => kernels.runnerOf(JSON.parse(description), multiplier));
+    launch = { serial: board.serial, run, operands };
   }
   launch.run(part, launch.operands);
 }

@@ -18,7 +18,7 @@ const around = { positions: [1], norm: 2, radius: 1e-5, narrowing: "charged", sa
 class Careless extends CpuDevice {
   runGemm(gemm, operands) {
     super.runGemm(gemm, operands);
-    const words = new Uint32Array(operands[2].buffer);
+    const words = new Uint32Array(operands[2].buffer, operands[2].byteOffset, 2 * operands[2].length);
     if (gemm.isNarrow) words.set(words.map((word) => word & 0xffff0000));
   }
 }
@@ -47,7 +47,7 @@ it.each([0, 1, 2])(
     const device = new CpuDevice(undefined, 1);
     const runGemm = device.runGemm.bind(device);
     device.runGemm = (gemm, operands) => {
-      const words = new BigUint64Array(operands[operand].buffer);
+      const words = new BigUint64Array(operands[operand].buffer, operands[operand].byteOffset);
       const kept = words[300];
       words[300] &= ~1n;
       runGemm(gemm, operands);

@@ -19,6 +19,7 @@ import { Approx } from "../../src/domains/approx.js";
 import { METHODS } from "../../src/domains/index.js";
 import { FUNCTION_ERROR } from "../../src/domains/rounding.js";
 import { evaluate } from "../../src/graph/evaluate.js";
+import { overflowing } from "../support/cpu.js";
 import { buildHostCuda, hasCompiler, ifAvailable } from "../support/cuda.js";
 import { abs, exact, FUNCTIONS, times } from "../support/exact.js";
 import { expectClose, graphOf, load, noise, random, run, scratchFolder } from "../support/run.js";
@@ -32,6 +33,8 @@ const tensorflow = ifAvailable(() => openBackend("tensorflow"), Boolean(process.
 
 const BACKENDS = {
   "cpu with the built-in GEMM": () => reference,
+  "cpu outside its arena": () => overflowing(1),
+  "cpu partly outside its arena": () => overflowing(3),
   "cpu with BLAS": (system.hasBlas || process.env.ZONOCERT_REQUIRE_TOOLS) && (() => system),
   "cuda on the host":
     hasCompiler && (() => buildHostCuda(folder) && new CudaDevice({ searchPath: folder, cacheFolder: folder })),
