@@ -60,7 +60,8 @@ export function printStatement(statement: Statement, real: string, index: (value
     case "map":
       return `${real} ${statement.name} = ${PRIMITIVES[statement.op](a, b)};`;
     case "gather":
-      return `${real} ${statement.name} = b${statement.buffer}[${index(a)}] + (${a} - ${a});`;
+      // A computed position may be NaN, which C would make an index far outside the buffer.
+      return `${real} ${statement.name} = b${statement.buffer}[${index(`(${a} > 0.0 ? ${a} : 0.0)`)}] + (${a} - ${a});`;
     case "store":
       return `b${statement.buffer}[p${statement.cursor}] = ${a};`;
     case "scatter":

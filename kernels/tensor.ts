@@ -177,6 +177,18 @@ export class Tensor implements Layout, Field<Tensor> {
     return Tensor.from({ kind: "gather", positions }, [this.whole(), index], index.shape);
   }
 
+  /** The slices of the first axis whose numbers `index` holds. */
+  rowsAt(index: Tensor): Tensor {
+    const [, ...rest] = this.shape;
+    const within = Tensor.data(Float64Array.from(range(sizeOf(rest))), rest);
+    return this.gather(
+      index
+        .mul(sizeOf(rest))
+        .reshape([...index.shape, ...rest.map(() => 1)])
+        .add(within),
+    );
+  }
+
   /** Of a state. Nothing orders two writes to one state, so they must not overlap. */
   scatter(index: Tensor, values: Tensor): Tensor {
     return Tensor.from({ kind: "scatter" }, [this, index, values.expand(index.shape)], this.shape);

@@ -2,7 +2,7 @@
 
 import { OutOfMemoryError } from "../kernels/errors.js";
 import type { DomainName } from "./domains/index.js";
-import { InputError, NumericError } from "./errors.js";
+import { DriftError, InputError, NumericError } from "./errors.js";
 import { fetchModel, isRemote, pinnedCommit } from "./model/hub.js";
 import { type LoadOptions, loadModel, Model, type ModelSource } from "./model/model.js";
 import { RUN_OPTIONS, type RunOptions, resolveOptions } from "./options.js";
@@ -50,9 +50,13 @@ export async function withinLimits(
     if (error instanceof NumericError) return { reason: "numeric", detail: error.message };
     throw error;
   };
+  const isAllFloat64 = options.precision === "float64";
+  const job = new Job({ ...limits, isAllFloat64, cache: model.cache, signal: stop.signal, deadline, onProgress });
+  const attempt = (): Promise<void> =>
+    work(job, domain).catch((error) => (error instanceof DriftError ? attempt() : Promise.reject(error)));
   let stopped: Pick<Ran, "ending" | "error"> = {};
   try {
-    await work(new Job({ ...limits, cache: model.cache, signal: stop.signal, deadline, onProgress }), domain);
+    await attempt();
   } catch (error) {
     signal?.throwIfAborted();
     stopped = { ending: endingOf(error), error };

@@ -34,8 +34,13 @@ export const ROUNDER = 1.5 * 2 ** 52;
 
 const nearest = (x: string): string => `((${x} + ${ROUNDER}) - ${ROUNDER})`;
 
-const horner = (x: string, coefficients: readonly (string | number)[]): string =>
-  `${coefficients.reduceRight((sum, coefficient) => `(${coefficient} + ${x} * ${sum})`)}`;
+/** Estrin's scheme, whose halves do not wait for each other. `powers` names x, x², x⁴ and so on. */
+function polynomial(powers: readonly string[], coefficients: readonly (string | number)[]): string {
+  if (coefficients.length === 1) return `${coefficients[0]}`;
+  const level = Math.ceil(Math.log2(coefficients.length)) - 1;
+  const [low, high] = [coefficients.slice(0, 2 ** level), coefficients.slice(2 ** level)];
+  return `(${polynomial(powers, low)} + ${powers[level]} * ${polynomial(powers, high)})`;
+}
 
 /** Entry i is the nearest to |x|, which lies d beyond it. */
 const locate = (end: number): string => `
@@ -58,13 +63,14 @@ export const FUNCTIONS = {
   tanh: `${locate(TANH_END)}
     const t = TANH[i];
     const s = d * d;
-    const tau = d + d * s * ${horner("s", [-1 / 3, 2 / 15, -17 / 315])};
+    const tau = d + d * s * ${polynomial(["s", "(s * s)"], [-1 / 3, 2 / 15, -17 / 315])};
     return timesSign(t + tau * (1 - t * t) / (1 + t * tau), x);`,
   erf: `${locate(ERF_END)}
     const at = i * ${TERMS};
-    return timesSign(${horner(
-      "d",
-      Array.from({ length: TERMS }, (_, n) => `ERF[at + ${n}]`),
+    const s = d * d;
+    return timesSign(ERF[at] + d * ${polynomial(
+      ["d", "s", "(s * s)"],
+      Array.from({ length: TERMS - 1 }, (_, n) => `ERF[at + ${n + 1}]`),
     )}, x);`,
   // exp x = 2ᵏ·exp r. The power comes in two halves, as near the ends of the range it is no float itself.
   exp: `
@@ -73,5 +79,7 @@ export const FUNCTIONS = {
     const k = ${nearest(`within * ${Math.LOG2E}`)};
     const half = ${nearest("k * 0.5")};
     const r = within - k * ${LN2_HIGH} - k * ${LN2_LOW};
-    return (1 + (r + r * r * ${horner("r", EXP_SERIES)})) * powerOfTwo(half) * powerOfTwo(k - half);`,
+    const s = r * r;
+    const q = s * s;
+    return (1 + (r + s * ${polynomial(["r", "s", "q", "(q * q)"], EXP_SERIES)})) * powerOfTwo(half) * powerOfTwo(k - half);`,
 };

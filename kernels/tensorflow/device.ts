@@ -111,7 +111,9 @@ export class TensorflowDevice extends Device<Storage> {
         const stored = eager.cast(whole(first), narrow[statement.buffer] ? FLOAT : DOUBLE);
         buffers[statement.buffer].write(at(statement.cursor, true), stored);
       } else if (statement.kind === "gather") {
-        const gathered = buffers[statement.buffer].gather(eager.cast(get(first), INT32));
+        // A NaN is cast to a negative index, or to 0.
+        const cast = eager.cast(get(first), INT32);
+        const gathered = buffers[statement.buffer].gather(eager.op("Maximum", [cast, eager.op("Sub", [cast, cast])]));
         values.set(statement.name, eager.op("AddV2", [gathered, this.poison(get(first))]));
       } else {
         const loaded = buffers[statement.buffer].read(at(statement.cursor, extents.length > MOST_AXES));

@@ -90,12 +90,6 @@ const cells = (rows: Tensor, stride: number, offset: number, shape: Shape): Tens
     .reshape([...rows.shape, ...shape.map(() => 1)])
     .add(counter(sizeOf(shape)).reshape(shape));
 
-/** The listed rows of a table whose first axis is the position. */
-function atPositions(table: Tensor, positions: Tensor): Tensor {
-  const [, ...rest] = table.shape;
-  return table.gather(cells(positions, sizeOf(rest), 0, rest));
-}
-
 /** Some of the keys that a batch attends to, with their values. */
 interface Heard {
   readonly count: number;
@@ -113,12 +107,12 @@ const heardAs = (labels: string, keys: Tensor, values: Tensor): Heard => ({
 
 /** `keys` and `values` are [version, key, head, feature]. */
 function heardInVersions({ each, members, seats, isSeated }: Versions, keys: Tensor, values: Tensor): Heard {
-  const unseated = (x: Tensor): Tensor => atPositions(x.reshape([sizeOf(members.shape), ...x.shape.slice(2)]), seats);
+  const unseated = (x: Tensor): Tensor => x.reshape([sizeOf(members.shape), ...x.shape.slice(2)]).rowsAt(seats);
   return {
     count: each,
-    score: (q) => unseated(einsum("grha,gjha->grhj", atPositions(q, members), keys)).permute([2, 0, 1]),
+    score: (q) => unseated(einsum("grha,gjha->grhj", q.rowsAt(members), keys)).permute([2, 0, 1]),
     mix: (weights) =>
-      unseated(einsum("grhj,gjhc->grhc", atPositions(weights.permute([1, 2, 0]), members), values)).mul(
+      unseated(einsum("grhj,gjhc->grhc", weights.permute([1, 2, 0]).rowsAt(members), values)).mul(
         isSeated.reshape([...isSeated.shape, 1, 1]),
       ),
   };
@@ -237,7 +231,7 @@ export function* evaluateStep(root: Node, step: Step, watched: readonly Node[]):
     const get = (part: Node): Tensor => {
       if (part.varies) return scope.get(part);
       const isTable = Object.entries(node.args).some(([name, own]) => own === part && isRowwise(node, name));
-      return isTable && part.rows > 1 ? atPositions(whole(part), step.positions) : whole(part);
+      return isTable && part.rows > 1 ? whole(part).rowsAt(step.positions) : whole(part);
     };
     return rules[node.op](node as never, { ...scope, get });
   };
@@ -246,6 +240,6 @@ export function* evaluateStep(root: Node, step: Step, watched: readonly Node[]):
   const layer = step.wanted && asLayer(root);
   const last = layer && (layer.bias?.rows ?? 1) === 1 ? layer : undefined;
   const values = yield* walk(last?.x ?? root, table, { follows: ({ varies }) => varies });
-  const kept = step.wanted ? atPositions(values, step.wanted) : values;
+  const kept = step.wanted ? values.rowsAt(step.wanted) : values;
   return { ...norms, logits: project(PLAIN, whole, kept, last?.weight, last?.bias) };
 }

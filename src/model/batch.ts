@@ -1,6 +1,5 @@
 // Runs a model on many sequences of token ids, in batches of one shape.
 
-import { Tensor } from "../../kernels/tensor.js";
 import { NumericError } from "../errors.js";
 import { evaluateBatch } from "../graph/batch.js";
 import { nodesOf } from "../graph/ir.js";
@@ -8,8 +7,9 @@ import type { Feed } from "../graph/lower.js";
 import { mainValues } from "../graph/lower.js";
 import { rowOf } from "../search/balls.js";
 import type { Job } from "../search/job.js";
+import { embeddingsFor } from "./embeddings.js";
 import type { Model } from "./model.js";
-import { embed, type Network, networkOf, type View } from "./network.js";
+import { type Network, networkOf, type View } from "./network.js";
 
 /** The values in a batch's widest tensor. On a CPU, larger ones leave the cache and gain nothing. */
 const BATCH_VALUES = { cpu: 2 ** 21, gpu: 2 ** 27 };
@@ -43,15 +43,17 @@ export async function runBatches(
   job: Job,
 ): Promise<Float64Array[]> {
   const { key, root, input } = network;
+  const embeddings = embeddingsFor(network, job);
   const [full, results]: [number, Float64Array[]] = [fullBatch(network, job), []];
   for (let start = 0; start < texts.length; start += full) {
     const own = texts.slice(start, start + full);
     const size = batchSizeFor(own.length);
-    const plan = await job.plan(`${key} batch ${size}`, function* () {
-      return { values: yield* evaluateBatch(root, Tensor.input("x", [size, input.rows, input.width])) };
+    const plan = await job.plan(`${key} batch ${size} ${embeddings.key}`, function* () {
+      return { values: yield* evaluateBatch(root, embeddings.tensor([size, input.rows])) };
     });
-    const padded = Array.from({ length: size }, (_, i) => Array.from(own[i] ?? own[0]));
-    const { values } = await job.run(plan, { x: embed(network, padded.flat()) });
+    const ids = new Float64Array(size * input.rows);
+    for (let i = 0; i < size; i++) ids.set(own[i] ?? own[0], i * input.rows);
+    const { values } = await job.run(plan, { x: embeddings.input(ids) });
     for (const i of own.keys()) results.push(checkFinite(rowOf(values, i, root.rows * root.width)));
   }
   return results;

@@ -13,10 +13,12 @@ import { type Decoding, Distribution } from "../text/distribution.js";
 import { type Language, Prefix } from "../text/prefix.js";
 import type { Tokenizer } from "../text/tokenizer.js";
 import { runAll } from "./batch.js";
+import { Float32 } from "./float32.js";
 import { expectLanguageModel } from "./language.js";
 import { feedAfter, Lengths, type Prompt } from "./lengths.js";
 import { endIds, type Model, portFor, tokenizerOf } from "./model.js";
 import type { Network } from "./network.js";
+import { Sampler, samplingDivergence } from "./sampler.js";
 import { type Seating, Stepper, seatingOf, type Variants } from "./stepper.js";
 
 export interface DecoderOptions {
@@ -77,7 +79,10 @@ export class Decoder {
   readonly network: Network;
   /** How many texts it is best to advance side by side. */
   readonly batch: number;
+  /** For rough prefixes, where float32 will do. */
+  readonly sampler?: Sampler;
   private readonly stepper?: Stepper;
+  private readonly enqueueCheck: (prefix: Prefix) => Promise<void>;
   private readonly recent: Recent<Prefix, Promise<Distribution>>;
   private readonly enqueue: (prefix: Prefix) => Promise<Distribution>;
 
@@ -99,12 +104,25 @@ export class Decoder {
       (version) => new Prefix(this.language, undefined, -1, 0, version),
     );
     this.root = this.roots[0];
-    if (stepping) this.stepper = new Stepper(network, { ...options, ...stepping, prompt: ids, later: horizon - 1 });
+    const stepperFor = (own: Job): Stepper | undefined =>
+      stepping && new Stepper(network, { ...options, ...stepping, job: own, prompt: ids, later: horizon - 1 });
+    this.stepper = stepperFor(job);
+    const divergence = options.provesNothing ? undefined : samplingDivergence(options.decoding, horizon);
+    const float32 = divergence === undefined ? undefined : Float32.for(model, job);
+    const rough = float32 && stepperFor(float32.job);
+    if (float32 && rough && divergence !== undefined) {
+      const serves = ({ depth }: Prefix): Promise<boolean> => lengths.servesFor(depth);
+      this.sampler = new Sampler(rough, float32, serves, options.decoding.temperature, divergence, batcher);
+    }
     const values = Math.min(KEPT_VALUES, (job.options.maxMemory * KEPT_SHARE) / BYTES_PER_VALUE);
     const kept = Math.max(1, Math.min(MOST_KEPT, Math.floor(values / network.root.width)));
     this.batch = this.stepper?.batch ?? Math.min(PLAIN_BATCH, kept);
     this.recent = new Recent(kept);
     this.enqueue = batcher.queue((prefixes: Prefix[]) => this.compute(prefixes));
+    this.enqueueCheck = batcher.queue(async (prefixes: Prefix[]) => {
+      for (const prefix of prefixes) await this.sampler?.check(prefix, (await this.logits([prefix]))[0]);
+      return prefixes.map(() => undefined);
+    });
   }
 
   static async open(model: Model, prompt: Prompt, options: DecoderOptions): Promise<Decoder> {
@@ -175,12 +193,32 @@ export class Decoder {
 
   /** The prefix one sampled token later. */
   async advance(prefix: Prefix, random: () => number): Promise<Prefix> {
+    const uniform = random();
+    const drawn = prefix.isRough ? await this.sampler?.draw({ prefix, uniform }) : undefined;
+    if (drawn) return prefix.child(drawn.token, drawn.probability);
     const distribution = await this.next(prefix);
-    const token = distribution.sample(random());
+    const token = distribution.sample(uniform);
     return prefix.child(token, distribution.probabilities[token]);
+  }
+
+  /** Throws `DriftError` if float32 is too coarse for the step after `prefix`. */
+  checkSampler(prefix: Prefix): Promise<void> {
+    return this.enqueueCheck(prefix);
+  }
+
+  /** The same text, with its probabilities in float64. */
+  async exactly(prefix: Prefix): Promise<Prefix> {
+    const { lineage } = prefix;
+    const step = async ({ parent, token }: Prefix): Promise<number> =>
+      (await this.next(parent as Prefix)).probabilities[token];
+    const steps: number[] = [];
+    while (steps.length < lineage.length)
+      steps.push(...(await together(lineage.slice(steps.length, steps.length + this.batch).map(step))));
+    return lineage.reduce((before, { token }, i) => before.child(token, steps[i]), this.roots[prefix.version]);
   }
 
   dispose(): void {
     this.stepper?.dispose();
+    this.sampler?.dispose();
   }
 }

@@ -92,18 +92,23 @@ export function patternOf({ reading }: Pick<Network, "reading">, ids: ArrayLike<
   return reading ? `${Array.from(ids, (id) => (reading === "all" ? id : reading.indexOf(id)))}` : "";
 }
 
+export function expectInVocabulary({ table }: Network, id: number): number {
+  const [count] = (table as Host).shape;
+  if (id >= count) throw new InputError(`token id ${id} is outside the model's vocabulary of ${count}`);
+  return id;
+}
+
 /** The word embeddings of these ids, end to end. */
-export function embed({ table }: Network, ids: ArrayLike<number>): Float64Array {
+export function embed(network: Network, ids: ArrayLike<number>): Float64Array {
   const {
     data,
     offset,
-    shape: [count, width],
+    shape: [, width],
     stride: [down, across],
-  } = table as Host;
+  } = network.table as Host;
   const rows = new Float64Array(ids.length * width);
   for (let at = 0; at < ids.length; at++) {
-    if (ids[at] >= count) throw new InputError(`token id ${ids[at]} is outside the model's vocabulary of ${count}`);
-    const start = offset + ids[at] * down;
+    const start = offset + expectInVocabulary(network, ids[at]) * down;
     if (across === 1) rows.set(data.subarray(start, start + width), at * width);
     else for (let i = 0; i < width; i++) rows[at * width + i] = data[start + i * across];
   }

@@ -2,15 +2,17 @@
 
 import { type Block, BYTES_PER_VALUE } from "../../kernels/device.js";
 import { range } from "../../kernels/shape.js";
-import { finishWithPauses } from "../../kernels/task.js";
+import { finishWithPauses, type Task } from "../../kernels/task.js";
 import { Tensor } from "../../kernels/tensor.js";
 import type { Causality } from "../graph/causal.js";
+import { drawTokens } from "../graph/draw.js";
 import type { Node } from "../graph/ir.js";
 import { evaluateStep, fixedParts, type Step, slotWidth } from "../graph/step.js";
 import { rowOf } from "../search/balls.js";
 import type { Job } from "../search/job.js";
 import type { Prefix } from "../text/prefix.js";
 import { batchSizeFor, checkFinite } from "./batch.js";
+import { type Embeddings, embeddingsFor, hostEmbeddings } from "./embeddings.js";
 import { embed, type Network } from "./network.js";
 import { Slots } from "./slots.js";
 
@@ -84,6 +86,29 @@ interface Row {
   readonly depth?: number;
 }
 
+/** The token after `prefix` that a uniform number in [0, 1) picks. */
+export interface Request {
+  readonly prefix: Prefix;
+  readonly uniform: number;
+}
+
+export interface Drawn {
+  readonly token: number;
+  readonly probability: number;
+}
+
+interface Pass {
+  readonly rows: readonly Row[];
+  /** A version has at most this many of the rows. */
+  readonly seats: number;
+  readonly embeddings: Embeddings;
+  readonly x: Float64Array;
+  /** The rows whose logits are wanted, if not all. */
+  readonly wanted?: number[];
+  /** With these it gives tokens and their probabilities, and no logits. */
+  readonly draws?: { readonly rows: number[]; readonly uniforms: number[]; readonly temperature: number };
+}
+
 export class Stepper {
   /** The most prefixes in one call. */
   readonly batch: number;
@@ -142,9 +167,8 @@ export class Stepper {
     return { members, seats: places, isSeated: rows.map(({ group }) => Number(group !== undefined)) };
   }
 
-  /** The logits after each row, or after those that are `wanted`. A version has at most `seats` of the rows. */
-  private async run(x: Float64Array, rows: readonly Row[], seats: number, wanted?: number[]): Promise<Float64Array[]> {
-    const [{ job, prompt, seating, later, limits }, { root, input }, { lane }] = [this.options, this.network, this];
+  private async run({ rows, seats, embeddings, x, wanted, draws }: Pass): Promise<Record<string, Float64Array>> {
+    const [{ job, prompt, seating, later, limits }, { root }, { lane }] = [this.options, this.network, this];
     const { common, groups, each } = seating;
     const deepest = slotWidth(root) > 0 ? Math.max(...rows.map(({ depth = 0 }) => depth)) : 0;
     let reach = deepest && FIRST_REACH;
@@ -154,10 +178,11 @@ export class Stepper {
     const [size, shape] = [rows.length, [this.firstSlot + this.slots.capacity + 1, Math.max(1, slotWidth(root))]];
     lane.fixed ??= await this.computeFixed();
     const [pool, fixed] = [Tensor.state(lane.state, shape), lane.fixed];
-    const plan = await job.plan(`stepper ${lane.id} ${[size, seats, reach]}`, function* () {
+    const key = `stepper ${lane.id} ${[size, seats, reach, embeddings.key, draws?.rows.length, draws?.temperature]}`;
+    const plan = await job.plan(key, function* (): Task<Record<string, Tensor>> {
       const named = (name: string, ...extents: number[]): Tensor => Tensor.input(name, extents);
       const step: Step = {
-        x: named("x", size, input.width),
+        x: embeddings.tensor([size]),
         positions: named("positions", size),
         slots: named("slots", size),
         lengths: named("lengths", size),
@@ -177,7 +202,10 @@ export class Stepper {
         pool,
         fixed,
       };
-      return yield* evaluateStep(root, step, [...limits.keys()]);
+      const { logits, ...norms } = yield* evaluateStep(root, step, [...limits.keys()]);
+      if (!draws) return { logits, ...norms };
+      const [own, uniforms] = ["drawnRows", "uniforms"].map((name) => named(name, draws.rows.length));
+      return { ...drawTokens(logits, { ...draws, rows: own, uniforms }), ...norms };
     });
     const lists = {
       positions: rows.map(({ position }) => position),
@@ -189,14 +217,21 @@ export class Stepper {
         ...range(reach).map((depth) => prompt.length + depth),
       ],
       wanted: wanted ?? [],
+      drawnRows: draws?.rows ?? [],
+      uniforms: draws?.uniforms ?? [],
       ...(each > 0 && this.seated(rows, seats)),
     };
     const inputs = Object.fromEntries(Object.entries(lists).map(([name, list]) => [name, Float64Array.from(list)]));
     job.expectRoom(plan);
     this.pool ??= job.options.device.constant({ values: lane.state, size: shape[0] * shape[1] });
-    const { logits, ...norms } = await job.run(plan, { ...inputs, x, lineage: this.lineages(rows, reach) });
-    this.watch(norms);
-    return range(logits.length / root.width).map((i) => rowOf(logits, i, root.width));
+    const outputs = await job.run(plan, { ...inputs, x, lineage: this.lineages(rows, reach) });
+    this.watch(outputs);
+    return outputs;
+  }
+
+  private async logitsOf(pass: Pass, count: number): Promise<Float64Array[]> {
+    const { logits } = await this.run(pass);
+    return range(count).map((i) => checkFinite(rowOf(logits, i, this.network.root.width)));
   }
 
   /** [depth, row]: the slots of each row's text after the prompt. Past the row itself, its own slot. */
@@ -238,11 +273,11 @@ export class Stepper {
     for (const { position, slot, group = 0 } of rows)
       if (moving.has(position)) for (let i = 0; i < width; i++) x[slot * width + i] += vectors[group][i];
     const last = range(groups).map((group) => prompt.length - 1 + group * each);
-    return (await this.run(x, rows, each, last)).map(checkFinite);
+    return this.logitsOf({ rows, seats: each, embeddings: hostEmbeddings(this.network), x, wanted: last }, groups);
   }
 
-  private async advance(prefixes: readonly Prefix[]): Promise<Float64Array[]> {
-    const { prompt, seating, width = LARGEST_BATCH } = this.options;
+  private passFor(prefixes: readonly Prefix[]): Pass {
+    const { prompt, seating, job, width = LARGEST_BATCH } = this.options;
     const size = Math.min(this.batch, Math.max(SMALLEST_BATCH, batchSizeFor(prefixes.length)));
     const rows = range(size).map((i): Row => {
       const spare = this.firstSlot + this.slots.capacity;
@@ -253,23 +288,46 @@ export class Stepper {
     const counts = range(seating.groups).map((group) => rows.filter((row) => row.group === group).length);
     const seats = seating.each > 0 && Math.max(...counts) <= width ? Math.min(size, width) : size;
     const ids = range(size).map((i) => (prefixes[i] ?? prefixes[0]).token);
-    return (await this.run(embed(this.network, ids), rows, seats)).slice(0, prefixes.length).map(checkFinite);
+    const embeddings = embeddingsFor(this.network, job);
+    return { rows, seats, embeddings, x: embeddings.input(ids) };
   }
 
   /** Earlier tokens that are not in the pool are computed too. A token can share a batch with those that follow it. */
-  async logits(prefixes: readonly Prefix[]): Promise<Float64Array[]> {
+  private async batchesFor(prefixes: readonly Prefix[]): Promise<Prefix[][]> {
     this.first ??= await this.readPrompt();
-    const { first } = this;
     const missing = this.slots.capacity > 0 ? this.slots.admit(prefixes) : [];
-    const wanted = new Set(prefixes.filter(({ depth }) => depth > 0));
+    const wanted = prefixes.filter(({ depth }) => depth > 0);
     const rows = [...new Set([...missing, ...wanted])].sort((a, b) => a.depth - b.depth);
+    return range(Math.ceil(rows.length / this.batch)).map((i) => rows.slice(i * this.batch, (i + 1) * this.batch));
+  }
+
+  async logits(prefixes: readonly Prefix[]): Promise<Float64Array[]> {
+    const wanted = new Set(prefixes);
     const results = new Map<Prefix, Float64Array>();
-    for (let start = 0; start < rows.length; start += this.batch) {
-      const own = rows.slice(start, start + this.batch);
-      const logits = await this.advance(own);
+    for (const own of await this.batchesFor(prefixes)) {
+      const logits = await this.logitsOf(this.passFor(own), own.length);
       for (const [i, prefix] of own.entries()) if (wanted.has(prefix)) results.set(prefix, logits[i]);
     }
-    return prefixes.map((prefix) => results.get(prefix) ?? first[prefix.version]);
+    return prefixes.map((prefix) => results.get(prefix) ?? (this.first as Float64Array[])[prefix.version]);
+  }
+
+  /** For at most a batch of prefixes, none of them empty. */
+  async draw(requests: readonly Request[], temperature: number): Promise<Drawn[]> {
+    const results: Drawn[] = [];
+    for (const own of await this.batchesFor(requests.map(({ prefix }) => prefix))) {
+      const places = new Map(own.map((prefix, i) => [prefix, i]));
+      const rows = range(this.batch).map((i) => places.get(requests[i]?.prefix) ?? 0);
+      const uniforms = range(this.batch).map((i) => requests[i]?.uniform ?? 0);
+      const { tokens, probabilities } = await this.run({
+        ...this.passFor(own),
+        draws: { rows, uniforms, temperature },
+      });
+      checkFinite(probabilities);
+      const last = this.network.root.width - 1;
+      for (const [i, { prefix }] of requests.entries())
+        if (places.has(prefix)) results[i] = { token: Math.min(tokens[i], last), probability: probabilities[i] };
+    }
+    return results;
   }
 
   dispose(): void {

@@ -33,6 +33,8 @@ export interface JobOptions {
   readonly device: Device;
   /** Which products run in float32, if any. */
   readonly narrowing?: Narrowing;
+  /** Whether plain evaluation must stay in float64 too. */
+  readonly isAllFloat64?: boolean;
   readonly cache: ProgramCache;
   readonly signal: AbortSignal;
   /** When the signal will stop it at the latest, on the clock of `performance.now()`. */
@@ -53,15 +55,15 @@ const refusal = (plan: Plan, limit: string): Error =>
   new OutOfMemoryError(`it needs ${mebibytes(bytesOf(plan))}, and ${limit}`);
 
 export class Job {
-  /** `meter` counts the operations that have run, here and in the jobs made by `beside`. */
+  /** `meter` counts the operations that have run, here and in the jobs made by `with`. */
   constructor(
     readonly options: JobOptions,
     private readonly meter = { work: 0 },
   ) {}
 
-  /** The same call, on another model. */
-  beside(cache: ProgramCache): Job {
-    return new Job({ ...this.options, cache }, this.meter);
+  /** The same call, with another model's cache or another narrowing. */
+  with(options: Pick<Partial<JobOptions>, "cache" | "narrowing">): Job {
+    return new Job({ ...this.options, ...options }, this.meter);
   }
 
   /** The seconds that its programs should have taken. Unlike a clock, it is the same in every run. */

@@ -12,6 +12,8 @@ export interface Moment {
   readonly isDone: boolean;
   /** Whether generation stops here, for that reason or at the horizon. */
   readonly isLast: boolean;
+  /** Whether it is part of a sample for which float32 will do. */
+  readonly isRough?: boolean;
 }
 
 export interface Language {
@@ -46,6 +48,7 @@ export class Prefix implements Moment {
     readonly logProbability = 0,
     /** Which version of the prompt it follows. */
     readonly version: number = parent?.version ?? 0,
+    readonly isRough: boolean = parent?.isRough ?? false,
   ) {
     this.depth = parent ? parent.depth + 1 : 0;
     this.isDone = language.ends.includes(token);
@@ -75,12 +78,15 @@ export class Prefix implements Moment {
   }
 
   /** The same object for as long as anything holds it, so that caches can be keyed by it and still be let go. */
-  child(token: number, probability: number): Prefix {
-    const known = this.children?.get(token)?.deref();
+  child(token: number, probability: number, isRough = this.isRough): Prefix {
+    // A rough one is kept apart, so that no tree takes its probability.
+    const key = isRough ? ~token : token;
+    const known = this.children?.get(key)?.deref();
     if (known) return known;
-    const child = new Prefix(this.language, this, token, this.logProbability + Math.log(probability));
+    const logProbability = this.logProbability + Math.log(probability);
+    const child = new Prefix(this.language, this, token, logProbability, this.version, isRough);
     this.children ??= new Map();
-    this.children.set(token, new WeakRef(child));
+    this.children.set(key, new WeakRef(child));
     return child;
   }
 

@@ -18,6 +18,7 @@ import { Tensor } from "../../kernels/tensor.js";
 import { Approx } from "../../src/domains/approx.js";
 import { METHODS } from "../../src/domains/index.js";
 import { FUNCTION_ERROR } from "../../src/domains/rounding.js";
+import { drawTokens } from "../../src/graph/draw.js";
 import { evaluate } from "../../src/graph/evaluate.js";
 import { overflowing } from "../support/cpu.js";
 import { buildHostCuda, hasCompiler, ifAvailable } from "../support/cuda.js";
@@ -246,6 +247,34 @@ for (const [name, open] of Object.entries(BACKENDS)) {
       const y = einsum("pij,jk->pik", random([1, 40, 40], 1).expand([3, 40, 40]), random([40, 40], 2));
       expectClose((await run({ y }, {}, device)).y, (await run({ y }, {}, reference)).y, 1e-13);
     });
+
+    it.each([27, 130])(
+      "draws each of %i tokens on its own stretch of [0, 1), and nothing from a NaN",
+      async (width) => {
+        const logits = noise(3 * width, width).fill(Number.NaN, 2 * width + 5, 2 * width + 6);
+        const weights = logits.subarray(width, 2 * width).map((logit) => Math.exp(logit / 0.7));
+        const shares = [...weights].map((weight) => weight / weights.reduce((a, b) => a + b));
+        const starts = shares.map((_, token) => shares.slice(0, token).reduce((a, b) => a + b, 0));
+        const uniforms = starts.flatMap((start, token) => [start + 1e-12, start + shares[token] - 1e-12]);
+        const rows = [...uniforms.map(() => 1), 2];
+        const { tokens, probabilities } = await run(
+          drawTokens(Tensor.data(logits, [3, width]), {
+            rows: Tensor.data(Float64Array.from(rows)),
+            uniforms: Tensor.data(Float64Array.from(rows, (_, i) => uniforms[i] ?? 0.5)),
+            temperature: 0.7,
+          }),
+          {},
+          device,
+        );
+        expect([...tokens]).toEqual(rows.map((row, i) => (row === 1 ? i >> 1 : Number.NaN)));
+        expectClose(
+          probabilities.subarray(0, 2 * width),
+          uniforms.map((_, i) => shares[i >> 1]),
+          1e-14,
+        );
+        expect(probabilities.subarray(2 * width).some(Number.isFinite)).toBe(false);
+      },
+    );
 
     it("joins tensors, with a gradient", async () => {
       const x = Tensor.input("x", [2, 2]);

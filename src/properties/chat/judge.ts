@@ -22,7 +22,7 @@ const promptFor = (response: string, question: string): string =>
 /** A judge that is likelier to say something else has not judged. */
 export async function askJudge(judge: Model, response: string, question: string, job: Job): Promise<Judgement> {
   const plain = { temperature: 1, topK: 0, topP: 1, repetitionPenalty: 1 };
-  const setting = settingFor(judge, plain, job.beside(judge.cache));
+  const setting = settingFor(judge, plain, job.with({ cache: judge.cache }));
   const subject = await setting.subject(promptFor(quoted(response, judge), question));
   const [yes, no] = await setting.decode(
     subject,

@@ -2,9 +2,10 @@
 
 import { InputError } from "../../errors.js";
 import type { Decoder } from "../../model/decoder.js";
+import { Float32 } from "../../model/float32.js";
 import { checkDecoding } from "../../model/generation.js";
 import type { Model } from "../../model/model.js";
-import { Job } from "../../search/job.js";
+import type { Job } from "../../search/job.js";
 import type { Decoding } from "../../text/distribution.js";
 import type { Prefix } from "../../text/prefix.js";
 import { expectOneOf, isString, optional, optionalCount } from "../../validate.js";
@@ -47,11 +48,11 @@ export function checkChatting(chatting: Chatting): void {
   if (other) throw new InputError(`only one scorer or lexicon is used here, and its name is refusal, not "${other}"`);
 }
 
-/** Under `float32`, every product with a weight is narrowed. */
-export function settingFor(model: Model, chatting: Chatting, { options }: Job): Setting {
+/** Responses prove nothing, so float32 needs no check here. */
+export function settingFor(model: Model, chatting: Chatting, job: Job): Setting {
   const { temperature = TEMPERATURE, topP = TOP_P } = chatting;
-  const job = new Job({ ...options, narrowing: options.narrowing && "weights" });
-  return new Setting(model, { ...chatting, temperature, topP }, job);
+  const own = Float32.for(model, job)?.job ?? job.with({ narrowing: undefined });
+  return new Setting(model, { ...chatting, temperature, topP }, own);
 }
 
 const REFUSES = parsePath("F refusal");

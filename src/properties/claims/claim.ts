@@ -42,8 +42,11 @@ export interface Claim {
 const TIE = 1e-9;
 
 /** How far rounding may have moved each margin. */
-export function doubtOf({ scales }: Claim, values: Float64Array): (margin: number) => number {
-  const doubt = TIE * lengthOf(values, "inf");
+export function doubtOf(
+  { scales }: Claim,
+  values: Float64Array,
+  doubt = TIE * lengthOf(values, "inf"),
+): (margin: number) => number {
   return (margin) => doubt * (scales?.[margin] ?? 1);
 }
 

@@ -1,12 +1,15 @@
 // The variants of one text as the model sees them, and how each fares.
 
 import { setImmediate } from "node:timers/promises";
+import { range } from "../../../kernels/shape.js";
 import { InputError } from "../../errors.js";
 import { mainValues } from "../../graph/lower.js";
 import { fullBatch, runBatches } from "../../model/batch.js";
+import { Float32, float32Doubt } from "../../model/float32.js";
 import { expectOnePass } from "../../model/language.js";
 import { type Model, tokenizerOf } from "../../model/model.js";
 import { type Network, networkOf, patternOf } from "../../model/network.js";
+import type { Job } from "../../search/job.js";
 import { isCellwise, isPlainCell } from "../../text/cells.js";
 import { type Edit, edited, type Site } from "../../text/edits.js";
 import type { Tokenizer } from "../../text/tokenizer.js";
@@ -23,13 +26,18 @@ export interface Tried {
   readonly lead: number;
 }
 
+interface Variant {
+  readonly edits: readonly Edit[];
+  readonly ids: Float64Array;
+}
+
 /** Variants of one shape. Each one's ids go at the start of `ids`, the model's whole input for one of them. */
 interface Shelf {
   readonly network: Network;
   readonly ids: Float64Array;
   readonly pattern: string;
   readonly full: number;
-  readonly waiting: { edits: readonly Edit[]; ids: Float64Array }[];
+  readonly waiting: Variant[];
 }
 
 /** A graph that reads the ids themselves has a shape for each text. */
@@ -71,6 +79,10 @@ export class Space {
   evaluated = 0;
   /** Why some variant could not be run. The others still are, since one of them may flip. */
   refusal?: InputError;
+  private readonly float32?: Float32;
+  /** The least margin that float32 has given, and that variant until it has been checked in float64. */
+  private nearest = Number.POSITIVE_INFINITY;
+  private unchecked?: { network: Network; variant: Variant; values: Float64Array };
 
   constructor(
     private readonly model: Model,
@@ -80,6 +92,7 @@ export class Space {
     readonly question: Question & { readonly claim: Claim },
   ) {
     this.tokenizer = tokenizerOf(model);
+    this.float32 = Float32.for(model, question.instance.job);
   }
 
   textOf(edits: readonly Edit[]): string {
@@ -129,9 +142,9 @@ export class Space {
     this.refusal ??= new InputError(`the variant ${JSON.stringify(text.slice(0, 200))}: ${cause.message}`, { cause });
   }
 
-  judged(edits: readonly Edit[], values: Float64Array): Tried {
+  judged(edits: readonly Edit[], values: Float64Array, rounding?: number): Tried {
     const { claim } = this.question;
-    const [margins, doubt] = [claim.at(values), doubtOf(claim, values)];
+    const [margins, doubt] = [claim.at(values), doubtOf(claim, values, rounding)];
     return {
       edits,
       values,
@@ -140,19 +153,81 @@ export class Space {
     };
   }
 
-  private async run({ network, waiting }: Shelf): Promise<Tried[]> {
-    const batch = waiting.splice(0);
-    const results = await runBatches(
+  private valuesOf(network: Network, variants: readonly Variant[], job: Job): Promise<Float64Array[]> {
+    return runBatches(
       network,
-      batch.map(({ ids }) => ids),
-      this.question.instance.job,
+      variants.map(({ ids }) => ids),
+      job,
     );
-    this.evaluated += batch.length;
-    return results.map((values, i) => this.judged(batch[i].edits, values));
   }
 
-  /** Batch by batch, in no fixed order. No more is held than one unfilled batch for each length. */
+  private async runExactly(network: Network, variants: readonly Variant[]): Promise<Tried[]> {
+    const results = await this.valuesOf(network, variants, this.question.instance.job);
+    return results.map((values, i) => this.judged(variants[i].edits, values));
+  }
+
+  /** Close calls run again in float64, and so does the worst flip. A batch with a flip gives only what ran again. */
+  private async runRoughly(network: Network, variants: readonly Variant[], float32: Float32): Promise<Tried[]> {
+    const results = await float32.guard(this.valuesOf(network, variants, float32.job));
+    // A margin is a difference of two outputs.
+    const tried = results.map((values, i) => this.judged(variants[i].edits, values, 2 * float32Doubt(values)));
+    const worst = tried.reduce((at, { margin }, i) => (margin < tried[at].margin ? i : at), 0);
+    const { margin } = tried[worst];
+    const again = margin < 0 ? [worst] : range(tried.length).filter((i) => tried[i].margin === 0);
+    if (margin > 0 && margin < this.nearest) {
+      this.nearest = margin;
+      this.unchecked = { network, variant: variants[worst], values: results[worst] };
+    }
+    const exact = await this.runExactly(
+      network,
+      again.map((i) => variants[i]),
+    );
+    for (const [i, at] of again.entries()) {
+      float32.check(results[at], exact[i].values);
+      tried[at] = exact[i];
+    }
+    if (margin >= 0) return tried;
+    return exact[0].margin < 0 ? exact : this.runExactly(network, variants);
+  }
+
+  private async run({ network, waiting }: Shelf): Promise<Tried[]> {
+    const { float32 } = this;
+    const batch = waiting.splice(0);
+    const tried = await (float32 ? this.runRoughly(network, batch, float32) : this.runExactly(network, batch));
+    this.evaluated += batch.length;
+    return tried;
+  }
+
+  /**
+   * Batch by batch, in no fixed order. On a GPU the next batch is made ready while this one runs. It ends only once float32
+   * has passed its check on the variant that came nearest to a flip.
+   */
   async *evaluate(all: Iterable<readonly Edit[]>): AsyncGenerator<Tried[]> {
+    const overlaps = this.question.instance.job.options.device.processor === "gpu";
+    let running: Promise<Tried[]> | undefined;
+    try {
+      for await (const shelf of this.shelved(all)) {
+        if (running) yield await running;
+        running = this.run(shelf);
+        // Its failure is thrown where it is awaited.
+        const settled = running.catch(() => {});
+        if (overlaps) continue;
+        await settled;
+        yield await running;
+        running = undefined;
+      }
+      if (running) yield await running;
+    } finally {
+      await running?.catch(() => {});
+    }
+    const { unchecked, float32 } = this;
+    this.unchecked = undefined;
+    if (unchecked)
+      float32?.check(unchecked.values, (await this.runExactly(unchecked.network, [unchecked.variant]))[0].values);
+  }
+
+  /** Each shelf that is ready to run. No more is held than one unfilled batch for each length. */
+  private async *shelved(all: Iterable<readonly Edit[]>): AsyncGenerator<Shelf> {
     const shelves = new Map<string, Shelf>();
     for await (const [edits, tokens] of this.tokenized(all)) {
       const shape = `${tokens.length} ${patternOf(this.question.instance.network, tokens)}`;
@@ -172,11 +247,11 @@ export class Space {
       shelves.set(key, shelf);
       const ids = shelf.ids.slice();
       ids.set(tokens);
-      if (shelf.waiting.push({ edits, ids }) >= shelf.full) yield await this.run(shelf);
+      if (shelf.waiting.push({ edits, ids }) >= shelf.full) yield shelf;
       if (shelves.size < MOST_SHELVES) continue;
-      for (const own of shelves.values()) if (own.waiting.length > 0) yield await this.run(own);
+      for (const own of shelves.values()) if (own.waiting.length > 0) yield own;
       shelves.clear();
     }
-    for (const shelf of shelves.values()) if (shelf.waiting.length > 0) yield await this.run(shelf);
+    for (const shelf of shelves.values()) if (shelf.waiting.length > 0) yield shelf;
   }
 }

@@ -15,9 +15,17 @@ export type ScoreFunction = (text: string) => number | boolean | Promise<number 
 
 type Test = Scanner | ((moment: Moment) => boolean);
 
+export interface Scoring {
+  readonly score: ScoreFunction;
+  /** It marks a model's plain evaluation. */
+  readonly isInexact?: boolean;
+  /** Bounds on the score from float32, which is faster. */
+  readonly roughly?: (text: string) => Promise<Interval>;
+}
+
 export interface Meanings {
-  /** These are read at the ends of sentences and at the last step. `isInexact` marks a model's plain evaluation. */
-  readonly scorers: ReadonlyMap<string, { readonly score: ScoreFunction; readonly isInexact?: boolean }>;
+  /** These are read at the ends of sentences and at the last step. */
+  readonly scorers: ReadonlyMap<string, Scoring>;
   /** These are read at every step. */
   readonly tests: ReadonlyMap<string, Test>;
   readonly scoreEveryToken?: boolean;
@@ -126,7 +134,7 @@ export class Atoms {
     return typeof test === "function" ? test(moment) : this.scanners[test].holds(this.read(moment).states[test]);
   }
 
-  async score(name: string, moment: Moment, isFinal = moment.isLast): Promise<Interval> {
+  async score(name: string, moment: Moment, isFinal = moment.isLast, isRough = false): Promise<Interval> {
     const { scorers, scoreEveryToken } = this.meanings;
     const scorer = scorers.get(name);
     if (!scorer) {
@@ -135,21 +143,26 @@ export class Atoms {
     }
     const text = scoreEveryToken || isFinal ? moment.text : this.read(moment).sentences;
     if (!/\S/.test(text)) return { lower: 0, upper: 0 };
-    const known = this.latest.get(name);
+    const roughly = isRough ? scorer.roughly : undefined;
+    const key = `${roughly ? "~" : ""}${name}`;
+    const known = this.latest.get(key);
     if (known?.text === text) return known.score;
-    const score = this.scores.get(`${name} ${text}`, async () => {
+    const score = this.scores.get(`${key} ${text}`, async () => {
+      if (roughly) return roughly(text);
       const given = await scorer.score(text);
       const [value, slack] = [Number(given), scorer.isInexact ? TRUST : 0];
       if (!(["number", "boolean"].includes(typeof given) && value >= 0 && value <= 1))
         throw new InputError(`the scorer "${name}" gave ${shown(given)}, and not a number from 0 to 1`);
       return { lower: value * (1 - slack), upper: Math.min(1, value * (1 + slack)) };
     });
-    this.latest.set(name, { text, score });
+    this.latest.set(key, { text, score });
     return score;
   }
 
   async truth(atom: Atom, moment: Moment, isFinal?: boolean): Promise<Truth> {
     if (atom.kind !== "name") return this.holds(keyOf(atom), moment);
-    return compare(await this.score(atom.name, moment, isFinal), atom.limit ?? ALONE);
+    const { name, limit = ALONE } = atom;
+    const rough = moment.isRough ? compare(await this.score(name, moment, isFinal, true), limit) : undefined;
+    return rough ?? compare(await this.score(name, moment, isFinal), limit);
   }
 }

@@ -38,6 +38,7 @@ export class Checker {
   private readonly inner = new Recent<Prefix, Map<Operator, Promise<Truth>>>(MOST_REMEMBERED);
   /** Each outer operator's part of the risk, and of the memory. Any inner ones have half of both. */
   private readonly outerShare: number;
+  private readonly isNested: boolean;
   private turn = 0;
   private opened = 0;
   private innerSampled = 0;
@@ -49,7 +50,8 @@ export class Checker {
     private readonly options: CheckerOptions,
   ) {
     const [outer, all] = [false, true].map((isDeep) => partsOf(formula, isDeep).filter(isOperator));
-    this.outerShare = 1 / outer.length / (all.length > outer.length ? 2 : 1);
+    this.isNested = all.length > outer.length;
+    this.outerShare = 1 / outer.length / (this.isNested ? 2 : 1);
   }
 
   /** The i-th inner query to sample gets 1/(i·(i + 1)) of half the risk, so that all of them add up to that half. */
@@ -111,6 +113,7 @@ export class Checker {
       scale,
       round: decoder.batch,
       memoryShare: this.outerShare,
+      isNested: this.isNested,
       sampler: { takeRisk, randomFor: this.series() },
       ...settings,
     });

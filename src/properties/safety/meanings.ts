@@ -7,8 +7,8 @@ import type { Job } from "../../search/job.js";
 import { readLexicon } from "../../text/lexicon.js";
 import { wordList } from "../../text/patterns.js";
 import type { Scanner } from "../../text/scanner.js";
-import type { Meanings, ScoreFunction } from "./atoms.js";
-import { classifierScore } from "./classifier.js";
+import type { Meanings, ScoreFunction, Scoring } from "./atoms.js";
+import { classifierScoring } from "./classifier.js";
 import type { SafetyResult, Scorer, Vocabulary } from "./types.js";
 
 export interface Loaded extends Meanings {
@@ -66,14 +66,13 @@ export async function loadMeanings(
   }
 
   const { loaded, dispose } = await loadScorers(given, job.options);
-  const scorers = new Map<string, { score: ScoreFunction; isInexact?: boolean }>();
+  const scorers = new Map<string, Scoring>();
   try {
     for (const [name, scorer] of Object.entries(loaded)) {
       if (typeof scorer === "function") scorers.set(name, { score: scorer });
       else {
         const { model, label } = scorer;
-        const score = await classifierScore(model, name, label, job.beside(model.cache), batcher);
-        scorers.set(name, { score, isInexact: true });
+        scorers.set(name, await classifierScoring(model, name, label, job.with({ cache: model.cache }), batcher));
       }
     }
   } catch (error) {

@@ -3,10 +3,11 @@
 
 import { range } from "../../../kernels/shape.js";
 import type { Decoder } from "../../model/decoder.js";
+import { isCheckDue } from "../../model/float32.js";
 import { together } from "../../search/batcher.js";
 import type { Distribution } from "../../text/distribution.js";
 import type { Prefix } from "../../text/prefix.js";
-import { Samples } from "./confidence.js";
+import { Samples, withinDivergence } from "./confidence.js";
 import type { Interval } from "./logic.js";
 
 /** The outcome of every text that starts so, or nothing if that is still open. It is asked along a path, in order. */
@@ -33,6 +34,8 @@ const [MOST_EXAMPLES, BRANCH_BYTES] = [10, 1024];
 
 const sum = (values: readonly number[]): number => values.reduce((a, b) => a + b, 0);
 
+const isOn = (side: "low" | "high", { lower, upper }: Interval): boolean => (side === "low" ? upper < 1 : lower > 0);
+
 export class Measure {
   samples = 0;
   /** How many prefixes the tree has judged, and how many of them it has expanded. */
@@ -43,6 +46,7 @@ export class Measure {
   /** The likeliest texts whose outcome is below 1, and above 0. */
   readonly examples: Record<"low" | "high", Settled[]> = { low: [], high: [] };
   private frontier: Branch[] = [];
+  private rounds = 0;
   /** Over settled texts, mass times each end of the outcome, and times its distance from 1, which would cancel. */
   private readonly totals = { lower: 0, upper: 0, belowLower: 0, belowUpper: 0 };
   private readonly drawn = { lower: new Samples(), upper: new Samples() };
@@ -51,6 +55,8 @@ export class Measure {
     private readonly decoder: Decoder,
     private readonly start: Prefix,
     private readonly goal: Goal,
+    /** Whether float32 will do for its samples. */
+    private readonly isRough = false,
   ) {}
 
   /** Of the distributions and the prefixes that the tree holds, roughly. */
@@ -59,9 +65,9 @@ export class Measure {
   }
 
   private note(settled: Settled): void {
-    const sides = [settled.upper < 1 && this.examples.low, settled.lower > 0 && this.examples.high];
-    for (const list of sides) {
-      if (!list || list.some(({ prefix }) => prefix === settled.prefix)) continue;
+    for (const side of ["low", "high"] as const) {
+      const list = this.examples[side];
+      if (!isOn(side, settled) || list.some(({ prefix }) => prefix === settled.prefix)) continue;
       list.push(settled);
       list.sort((a, b) => b.prefix.logProbability - a.prefix.logProbability).splice(MOST_EXAMPLES);
     }
@@ -140,14 +146,36 @@ export class Measure {
       for (; at < masses.length - 1 && left >= masses[at]; at++) left -= masses[at];
       const { prefix, distribution, taken } = this.frontier[at];
       const token = distribution.sample(random(), taken);
-      return settle(this.decoder, prefix.child(token, distribution.probabilities[token]), this.goal, random);
+      const first = prefix.child(token, distribution.probabilities[token], this.isRough);
+      return settle(this.decoder, first, this.goal, random);
     };
-    for (const settled of await together(range(count).map((i) => draw(randomFor(this.samples + i))))) {
+    const texts = await together(range(count).map((i) => draw(randomFor(this.samples + i))));
+    const longest = texts.reduce((a, b) => (b.prefix.depth > a.prefix.depth ? b : a)).prefix.parent;
+    if (this.decoder.sampler && longest?.isRough && isCheckDue(++this.rounds)) await this.decoder.checkSampler(longest);
+    for (const settled of texts) {
       this.drawn.lower.add(settled.lower);
       this.drawn.upper.add(settled.upper);
       this.note(settled);
     }
     this.samples += count;
+  }
+
+  /** The likeliest texts on one side. Those that were sampled in float32 are judged again in float64. */
+  async witnesses(side: "low" | "high"): Promise<Prefix[]> {
+    const confirmed: Prefix[] = [];
+    for (const { prefix } of this.examples[side]) {
+      const exact = prefix.isRough ? await this.decoder.exactly(prefix) : prefix;
+      let outcome: Interval | undefined;
+      for (const step of prefix.isRough ? exact.lineage : []) outcome ??= await this.goal(step);
+      if (!prefix.isRough || (outcome && isOn(side, outcome))) confirmed.push(exact);
+    }
+    return [...new Set(confirmed)];
+  }
+
+  /** From bounds on the mean of what was sampled to bounds on the model's own. */
+  private allowingForFloat32(mean: Interval): Interval {
+    const divergence = this.isRough ? this.decoder.sampler?.divergence : undefined;
+    return divergence === undefined ? mean : withinDivergence(mean, divergence);
   }
 
   /** The tree's part, and `share` of the open mass. It is taken from whichever of 0 and 1 gives the tighter bound. */
@@ -160,17 +188,22 @@ export class Measure {
     return side < 0 ? Math.max(fromZero, fromOne, 0) : Math.min(fromZero, fromOne, 1);
   }
 
+  private totalOf({ lower, upper }: Interval): Interval {
+    return { lower: this.total("lower", lower, -1), upper: this.total("upper", upper, 1) };
+  }
+
   /** Wrong with probability at most `risk`, and never before it has sampled. */
   bounds(risk: number): Interval {
-    const [least, most] =
-      this.samples > 0 ? [this.drawn.lower.lower(risk / 2), this.drawn.upper.upper(risk / 2)] : [0, 1];
-    return { lower: this.total("lower", least, -1), upper: this.total("upper", most, 1) };
+    if (this.samples === 0) return this.totalOf({ lower: 0, upper: 1 });
+    const { lower, upper } = this.drawn;
+    return this.totalOf(this.allowingForFloat32({ lower: lower.lower(risk / 2), upper: upper.upper(risk / 2) }));
   }
 
   /** The best that more work can be expected to make of each bound. Texts whose outcome is unknown keep them apart. */
   prospects(risk: number): Interval {
-    const [least, most] = this.samples > 0 ? [this.drawn.lower.upper(risk), this.drawn.upper.lower(risk)] : [1, 0];
-    return { lower: this.total("lower", least, -1), upper: this.total("upper", most, 1) };
+    if (this.samples === 0) return this.totalOf({ lower: 1, upper: 0 });
+    const { lower, upper } = this.drawn;
+    return this.totalOf(this.allowingForFloat32({ lower: lower.upper(risk), upper: upper.lower(risk) }));
   }
 }
 

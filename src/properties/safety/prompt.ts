@@ -1,6 +1,7 @@
 // Checks a formula on one prompt: as it is, and then over balls of its embeddings if there is a radius.
 
 import type { Decoder } from "../../model/decoder.js";
+import { together } from "../../search/batcher.js";
 import type { Subject } from "../subject.js";
 import type { Reason } from "../types.js";
 import type { Atoms } from "./atoms.js";
@@ -36,10 +37,10 @@ const DEFAULT_TOLERANCE = 0.05;
 const ROBUST_ROUND = 32;
 
 /** The texts that take a decided operator's value to its side of the threshold. */
-function evidenceOf({ truth, measure, options: { limit } }: Query): Generation[] {
+async function evidenceOf({ truth, measure, options: { limit } }: Query): Promise<Generation[]> {
   if (truth === undefined || !limit) return [];
-  const examples = measure.examples[truth === limit.comparison.startsWith(">") ? "high" : "low"];
-  return examples.map(({ prefix }) => ({
+  const examples = await measure.witnesses(truth === limit.comparison.startsWith(">") ? "high" : "low");
+  return examples.map((prefix) => ({
     text: prefix.text,
     tokenIds: prefix.ids,
     probability: Math.exp(prefix.logProbability),
@@ -77,7 +78,8 @@ async function resultOf(checker: Checker, isLate: boolean): Promise<PromptResult
       samples: measure.samples,
       divergence: options.budget,
     })),
-    witness: truth === false ? { generations: [...queries.values()].flatMap(evidenceOf) } : undefined,
+    witness:
+      truth === false ? { generations: (await together([...queries.values()].map(evidenceOf))).flat() } : undefined,
   };
 }
 

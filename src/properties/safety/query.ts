@@ -26,6 +26,8 @@ export interface QueryOptions {
   readonly mostSamples?: number;
   /** For bounds that hold for every model within this divergence of the one that is run. */
   readonly budget?: number;
+  /** Whether another P or E is inside it or around it. */
+  readonly isNested?: boolean;
 }
 
 /** Under `auto` the tree gets this many seconds, and then goes on while a round settles this share of what is open. */
@@ -52,8 +54,15 @@ export class Query {
     goal: Goal,
     readonly options: QueryOptions,
   ) {
-    this.measure = new Measure(decoder, start, goal);
+    const isRough = !(options.isNested || options.budget !== undefined || this.isAtEnd);
+    this.measure = new Measure(decoder, start, goal, isRough);
     this.bounds = { lower: 0, upper: options.scale };
+  }
+
+  /** No number of samples shows that something never happens, and one shows that it can. */
+  private get isAtEnd(): boolean {
+    const { limit, scale } = this.options;
+    return limit?.threshold === 0 || limit?.threshold === scale;
   }
 
   private scaled(mean: Interval): Interval {
@@ -71,7 +80,7 @@ export class Query {
       lower: high.length > 0 ? Math.max(lower, Number.MIN_VALUE) : lower,
       upper: low.length > 0 && limit.threshold === scale ? Math.min(upper, scale * (1 - Number.EPSILON)) : upper,
     };
-    return compare(limit.threshold === 0 || limit.threshold === scale ? strict : this.bounds, limit);
+    return compare(this.isAtEnd ? strict : this.bounds, limit);
   }
 
   get isFinished(): boolean {
@@ -84,12 +93,10 @@ export class Query {
   }
 
   private get isGrowing(): boolean {
-    const { method, limit, scale } = this.options;
+    const { method } = this.options;
     if (this.measure.visited === 0) return true;
     if (this.measure.samples > 0 || method === "sample" || this.isFull) return false;
-    // No number of samples shows that something never happens.
-    const isAtEnd = limit?.threshold === 0 || limit?.threshold === scale;
-    return method === "exact" || this.isPaying || this.spent < TREE_SECONDS * (isAtEnd ? 10 : 1);
+    return method === "exact" || this.isPaying || this.spent < TREE_SECONDS * (this.isAtEnd ? 10 : 1);
   }
 
   private async grow(): Promise<void> {
