@@ -2,12 +2,16 @@
 
 import { CpuDevice } from "./cpu/device.js";
 import { CudaDevice } from "./cuda/device.js";
-import { CudaError } from "./cuda/libraries.js";
+import { CudaError } from "./cuda/status.js";
 import type { BackendName, Device } from "./device.js";
-import { OutOfMemoryError, UnavailableError } from "./errors.js";
+import { NoGpuError, OutOfMemoryError, UnavailableError } from "./errors.js";
 import { TensorflowDevice } from "./tensorflow/device.js";
 
 const opened = new Map<string, Device>();
+const fallbacks = new Map<number, string>();
+
+/** Why `auto` did not take this GPU, if it was there and did not start. */
+export const fallbackOf = (index = 0): string | undefined => fallbacks.get(index);
 
 function start(name: BackendName, index: number): Device {
   try {
@@ -32,6 +36,7 @@ export function openBackend(name: BackendName | "auto", index = 0): Device {
       device = openBackend("cuda", index);
     } catch (error) {
       if (!(error instanceof UnavailableError)) throw error;
+      if (!(error instanceof NoGpuError)) fallbacks.set(index, error.message);
       device = openBackend("cpu");
     }
   }

@@ -60,7 +60,7 @@ export abstract class Device<Memory = unknown> extends tf.KernelBackend {
   abstract readonly description: string;
   /** How many GPUs the machine has, if this is one. */
   abstract readonly gpus: number;
-  /** Its rough rate, in GEMM operations a second. */
+  /** Its rough rate, in float64 GEMM operations a second. */
   abstract readonly flops: number;
   /** The bytes of freed buffers that it keeps for reuse. */
   protected abstract readonly poolLimit: number;
@@ -75,6 +75,7 @@ export abstract class Device<Memory = unknown> extends tf.KernelBackend {
   protected abstract allocateMemory(capacity: number): Memory;
   protected abstract freeMemory(memory: Memory): void;
   abstract upload(block: Block<Memory>, values: Values): void;
+  /** It does not wait for launches: those that write to `block` must have been followed by `idle`. */
   abstract download(block: Block<Memory>, size: number): Float64Array;
   abstract runLoop(loop: Loop, operands: readonly Memory[]): void;
   abstract runGemm(gemm: Gemm, operands: readonly Memory[]): void;
@@ -96,8 +97,16 @@ export abstract class Device<Memory = unknown> extends tf.KernelBackend {
     return { run: launch, dispose: () => {} };
   }
 
-  /** Resolves when all that was launched has finished, having let the event loop turn. */
-  idle(): Promise<void> {
+  /** Its rough rate for products in `precision`. */
+  flopsIn(_precision: Precision): number {
+    return this.flops;
+  }
+
+  /**
+   * Resolves when all that was launched before this call has finished, having let the event loop turn. An abort ends
+   * the wait and not the work, which still comes before any later launch or upload.
+   */
+  idle(_signal?: AbortSignal): Promise<void> {
     return setImmediate();
   }
 
@@ -158,10 +167,13 @@ export abstract class Device<Memory = unknown> extends tf.KernelBackend {
     return true;
   }
 
-  private drain(): void {
-    for (const memory of [...this.pool.values()].flat()) this.freeMemory(memory);
+  /** Frees the pool, and says whether it held anything. */
+  protected drain(): boolean {
+    const pooled = [...this.pool.values()].flat();
     this.pool.clear();
     this.pooledBytes = 0;
+    for (const memory of pooled) this.freeMemory(memory);
+    return pooled.length > 0;
   }
 
   availableBytes(): number {

@@ -9,3 +9,6 @@ export class OutOfMemoryError extends Error {
 export class UnavailableError extends Error {
   override name = "UnavailableError";
 }
+
+/** The machine has no NVIDIA driver, or no GPU that this process may see. Nothing is wrong with it. */
+export class NoGpuError extends UnavailableError {}

@@ -110,7 +110,7 @@ export class Program<Output extends string = string> {
       if (this.isWarm) segment.replay ??= device.record(launch);
       if (segment.replay) segment.replay.run();
       else launch();
-      await device.idle();
+      await device.idle(signal);
       if (stopsAtNaN && Number.isNaN(device.download(segment.written, 1)[0]))
         return this.results((_, size) => new Float64Array(size).fill(Number.NaN));
       done += segment.work;

@@ -20,7 +20,7 @@ export const CALL_OPTIONS = ["model", "tokenizer", ...RUN_OPTIONS];
 /** A timer with a longer delay fires at once. */
 export const LONGEST_TIMER = 2 ** 31 - 1;
 
-export interface Ran extends Pick<BaseResult, "backend" | "device" | "seconds"> {
+export interface Ran extends Pick<BaseResult, "backend" | "device" | "fallback" | "seconds"> {
   /** What cut it short, if anything did, and the error that it came as. */
   readonly ending?: Pick<BaseResult, "reason" | "detail">;
   readonly error?: unknown;
@@ -34,7 +34,7 @@ export async function withinLimits(
   work: (job: Job, domain: DomainName | "auto") => Promise<void>,
 ): Promise<Ran> {
   const { signal, onProgress = () => {} } = options;
-  const { domain, timeout, ...limits } = await resolveOptions(options);
+  const { domain, timeout, fallback, ...limits } = await resolveOptions(options);
   signal?.throwIfAborted();
   const [stop, deadline] = [new AbortController(), start + timeout * 1000];
   const abort = (): void => stop.abort();
@@ -61,7 +61,7 @@ export async function withinLimits(
     own?.removeEventListener("abort", abort);
   }
   const { name: backend, description: device } = limits.device;
-  return { ...stopped, backend, device, seconds: (performance.now() - start) / 1000 };
+  return { ...stopped, backend, device, fallback, seconds: (performance.now() - start) / 1000 };
 }
 
 export interface Loaded {

@@ -45,7 +45,7 @@ export interface RowResult
 
 export interface DataResult
   extends Pick<BaseResult, "verdict" | "guarantee" | "reason" | "detail" | "seconds">,
-    Partial<Pick<BaseResult, "backend" | "device" | "commit">> {
+    Partial<Pick<BaseResult, "backend" | "device" | "fallback" | "commit">> {
   readonly kind: "data";
   readonly minCertified: number;
   /** `unfinished` is there only if the call was aborted. */
@@ -168,12 +168,12 @@ export async function decideData(
       const kept = hasLabels && { label: row.label };
       const report = (progress: Progress): void => onProgress({ ...progress, rows: { done, total: rows.length } });
       const result = await decide({ ...single, ...tables, text, pair, ...kept }, report, timeout);
-      const { verdict, reason, label, margin, seconds, backend, device } = result;
+      const { verdict, reason, label, margin, seconds, backend, device, fallback } = result;
       const own =
         result.kind === "edits"
           ? { variants: result.variants, witness: result.witness?.text }
           : { radius: result.radius };
-      ran = { backend, device };
+      ran = { backend, device, fallback };
       isEmptyClaim &&= result.kind === "edits" && hasNoVariants(result);
       return { line, text, verdict, reason, label, margin, ...own, seconds };
     } catch (error) {

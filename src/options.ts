@@ -1,6 +1,6 @@
 // The options that every property shares, checked and with their defaults.
 
-import { openBackend } from "../kernels/backends.js";
+import { fallbackOf, openBackend } from "../kernels/backends.js";
 import { BACKENDS, type BackendName, type Device, type Precision } from "../kernels/device.js";
 import { OutOfMemoryError, UnavailableError } from "../kernels/errors.js";
 import { selfTest } from "../kernels/selftest.js";
@@ -11,7 +11,7 @@ import type { JobOptions } from "./search/job.js";
 import { expectOneOf, expectThat } from "./validate.js";
 
 export interface RunOptions extends FetchOptions {
-  /** `auto` takes `cuda` where it works, and `cpu` otherwise. The result says which. */
+  /** `auto` takes `cuda` where it works, and `cpu` otherwise. The result says which, and why a GPU was passed over. */
   readonly backend?: BackendName | "auto";
   /** The GPU's index, from 0. With any other than 0, `auto` means `cuda`. */
   readonly device?: number;
@@ -65,16 +65,23 @@ async function test(device: Device, precision: Precision): Promise<void> {
   });
 }
 
-async function deviceFor({ backend = "auto", device: index, precision = "float64" }: RunOptions): Promise<Device> {
+interface Chosen {
+  readonly device: Device;
+  /** Why `auto` passed over a GPU. */
+  readonly fallback?: string;
+}
+
+async function deviceFor({ backend = "auto", device: index, precision = "float64" }: RunOptions): Promise<Chosen> {
   let name = backend === "auto" && index ? "cuda" : backend;
   try {
     const device = openBackend(name, index);
     name = device.name;
     for (const own of new Set(["float64", precision] as const)) await test(device, own);
-    return device;
+    return { device, fallback: backend === "auto" && name === "cpu" ? fallbackOf(index) : undefined };
   } catch (cause) {
     if (!(cause instanceof UnavailableError)) throw cause;
-    if (backend === "auto" && !index && name === "cuda") return deviceFor({ backend: "cpu", precision });
+    if (backend === "auto" && !index && name === "cuda")
+      return { ...(await deviceFor({ backend: "cpu", precision })), fallback: cause.message };
     throw new InputError(`the ${name === "auto" ? "cpu" : name} backend is not available: ${cause.message}`, { cause });
   }
 }
@@ -110,8 +117,8 @@ export function checkOptions(options: RunOptions): Checked {
 
 export const resolveOptions = async (
   options: RunOptions,
-): Promise<Checked & Pick<JobOptions, "device" | "narrowing">> => ({
+): Promise<Checked & Chosen & Pick<JobOptions, "narrowing">> => ({
   ...checkOptions(options),
-  device: await deviceFor(options),
+  ...(await deviceFor(options)),
   narrowing: options.precision === "float32" ? "charged" : undefined,
 });

@@ -49,7 +49,8 @@ export type CalibrateOptions = Screening &
     readonly confidence?: number;
   };
 
-export interface Calibration extends Pick<BaseResult, "backend" | "device" | "seconds" | "commit" | "scorerCommits"> {
+export interface Calibration
+  extends Pick<BaseResult, "backend" | "device" | "fallback" | "seconds" | "commit" | "scorerCommits"> {
   readonly kind: "calibration";
   /** Absent if the first step alone flags too many. */
   readonly threshold?: number;
@@ -197,7 +198,7 @@ export async function calibrate(options: CalibrateOptions): Promise<Calibration>
         if (result.reason) throw new InputError(`prompt ${i + 1}: ${result.detail}`);
         results.push(result);
       }
-      const [{ threshold, counts, ...interval }, { settings, backend, device }] = [
+      const [{ threshold, counts, ...interval }, { settings, backend, device, fallback }] = [
         calibrated(results, k, 1 - confidence),
         results[0],
       ];
@@ -207,7 +208,7 @@ export async function calibrate(options: CalibrateOptions): Promise<Calibration>
         ...interval,
         confidence,
       };
-      return { kind: "calibration", threshold, falsePositives, counts, settings, file, backend, device };
+      return { kind: "calibration", threshold, falsePositives, counts, settings, file, backend, device, fallback };
     }),
   );
 }

@@ -1,38 +1,40 @@
-// The cuda backend. All work goes to one stream, so a freed buffer can be reused at once.
+// The cuda backend. All that writes to the GPU goes to one stream, so a freed buffer can be reused at once.
 
 import { setImmediate, setTimeout } from "node:timers/promises";
 import koffi from "koffi";
-import { type Block, BYTES_PER_VALUE, Device, type Replay } from "../device.js";
-import { UnavailableError } from "../errors.js";
-import { batchOffsets, type Gemm } from "../gemm.js";
-import { type Loop, parametersOf } from "../loop.js";
+import { type Block, BYTES_PER_VALUE, Device, type Precision, type Replay } from "../device.js";
+import { OutOfMemoryError, UnavailableError } from "../errors.js";
+import type { Gemm } from "../gemm.js";
+import type { Loop } from "../loop.js";
 import type { Values } from "../tensor.js";
 import { Compiler, type Module } from "./compiler.js";
-import {
-  type Cublas,
-  type Driver,
-  loadCublas,
-  loadDriver,
-  loadNvrtc,
-  NOT_READY,
-  result32,
-  result64,
-  resultText,
-} from "./libraries.js";
-import { type CudaKernel, printKernel } from "./print.js";
+import { type Grid, gridOf } from "./grid.js";
+import { type Driver, loadCublas, loadDriver, loadNvrtc, result32, result64, resultText } from "./libraries.js";
+import { Modules } from "./modules.js";
+import { printKernel } from "./print.js";
+import { Products, TABLE_BYTES, TABLE_KERNEL } from "./products.js";
+import { measureRate } from "./rate.js";
+import { CudaError, NOT_READY, StickyError } from "./status.js";
 
-const [CAPABILITY_MAJOR, CAPABILITY_MINOR] = [75, 76];
+const [PROCESSOR_COUNT, CAPABILITY_MAJOR, CAPABILITY_MINOR] = [16, 75, 76];
 const STREAM_NON_BLOCKING = 1;
 const CAPTURE_THREAD_LOCAL = 1;
-const BLOCK_THREADS = 256;
+const EVENT_DISABLE_TIMING = 2;
 const WORKSPACE_BYTES = 32 << 20;
 const ARGUMENT_BYTES = 4096;
-/** One call into NVRTC has a fixed cost, and cannot be interrupted. */
-const KERNELS_PER_MODULE = 16;
-/** The size of Node's thread pool. */
-const COMPILER_THREADS = 4;
+/** With less than this free, a failure of cuBLAS is put down to memory: it loads each of its kernels at first use. */
+const SCARCE_BYTES = 64 << 20;
 /** How long to poll without sleeping. A timer's granularity would add a millisecond to a short pass. */
 const SPIN_MILLISECONDS = 50;
+
+/** After a sticky error nothing can be freed, and the failure to do so would hide the error itself. */
+function release(free: () => void): void {
+  try {
+    free();
+  } catch (error) {
+    if (!(error instanceof StickyError)) throw error;
+  }
+}
 
 export interface CudaOptions {
   /** The GPU's index. */
@@ -46,18 +48,24 @@ export class CudaDevice extends Device<bigint> {
   readonly name = "cuda";
   readonly description: string;
   readonly gpus: number;
-  readonly flops = 2.5e13;
+  readonly flops: number;
   protected readonly poolLimit = 4 * 2 ** 30;
   private readonly driver: Driver;
-  private readonly cublas: Cublas;
-  private readonly compiler: Compiler;
   private readonly context: bigint;
   private readonly stream: bigint;
-  private readonly handle: bigint;
-  private readonly functions = new Map<string, bigint>();
-  private readonly kernels = new WeakMap<Loop, Omit<CudaKernel, "source">>();
+  /** For downloads, which on the other stream would wait for work that later calls have launched. */
+  private readonly readingStream: bigint;
+  private readonly processors: number;
+  private readonly modules: Modules;
+  private readonly products: Products;
+  private readonly narrowFlops: number;
+  private readonly launches = new WeakMap<Loop, { name: string; grid: Grid }>();
+  private readonly spareEvents: bigint[] = [];
+  private isCapturing = false;
   /** The one struct that a kernel takes. The driver copies it during the launch. */
   private readonly argument = new ArrayBuffer(ARGUMENT_BYTES);
+  private readonly addresses = new BigUint64Array(this.argument);
+  private readonly integers = new Int32Array(this.argument);
   private readonly argumentTable = BigUint64Array.of(koffi.address(this.argument));
 
   constructor({ device = 0, searchPath = process.env.ZONOCERT_CUDA_PATH ?? "", cacheFolder }: CudaOptions = {}) {
@@ -79,21 +87,34 @@ export class CudaDevice extends Device<bigint> {
     const architecture = 10 * attribute(CAPABILITY_MAJOR) + attribute(CAPABILITY_MINOR);
     // CUDA 13 compiles for nothing older than Turing.
     const major = architecture < 75 ? 12 : Math.floor(result32((out) => driver.cuDriverGetVersion(out)) / 1000);
-    this.compiler = new Compiler(loadNvrtc(searchPath, major), architecture, cacheFolder);
-    this.cublas = loadCublas(searchPath, major);
+    const compiler = new Compiler(loadNvrtc(searchPath, major), architecture, cacheFolder);
+    const cublas = loadCublas(searchPath, major);
+    this.processors = attribute(PROCESSOR_COUNT);
+    this.modules = new Modules(compiler, (module) => this.withRoom(() => this.load(module)));
+    const model = resultText(255, (out) => driver.cuDeviceGetName(out, 255, gpu));
+    this.description = `${model}, NVRTC ${compiler.version}${compiler.isPtx ? " through PTX" : ""}`;
 
     this.context = result64((out) => driver.cuDevicePrimaryCtxRetain(out, gpu));
     this.enter();
     this.stream = result64((out) => driver.cuStreamCreate(out, STREAM_NON_BLOCKING));
-    this.handle = result64((out) => this.cublas.cublasCreate_v2(out));
-    this.cublas.cublasSetStream_v2(this.handle, this.stream);
+    this.readingStream = result64((out) => driver.cuStreamCreate(out, STREAM_NON_BLOCKING));
+    const handle = result64((out) => cublas.cublasCreate_v2(out));
+    cublas.cublasSetStream_v2(handle, this.stream);
     // Setting the stream resets the workspace. With its own, cuBLAS allocates nothing during a capture.
-    this.cublas.cublasSetWorkspace_v2(
-      this.handle,
-      this.allocateMemory(WORKSPACE_BYTES / BYTES_PER_VALUE),
-      WORKSPACE_BYTES,
+    cublas.cublasSetWorkspace_v2(handle, this.allocateMemory(WORKSPACE_BYTES / BYTES_PER_VALUE), WORKSPACE_BYTES);
+    this.products = new Products(
+      cublas,
+      handle,
+      this.allocateMemory(TABLE_BYTES / BYTES_PER_VALUE),
+      (grid, addresses) => this.launch(TABLE_KERNEL.name, grid, addresses),
     );
-    this.description = `${resultText(255, (out) => driver.cuDeviceGetName(out, 255, gpu))}, NVRTC ${this.compiler.version}`;
+    const multiply = this.runGemm.bind(this);
+    this.flops = measureRate(driver, this.stream, false, multiply);
+    this.narrowFlops = measureRate(driver, this.stream, true, multiply);
+  }
+
+  override flopsIn(precision: Precision): number {
+    return precision === "float32" ? this.narrowFlops : this.flops;
   }
 
   /** Another GPU, or the application, may have changed this thread's context since the last call. */
@@ -102,13 +123,25 @@ export class CudaDevice extends Device<bigint> {
     return this.driver;
   }
 
+  /** Tries again once the pool is empty: the driver and cuBLAS need memory of their own, which it may be holding. */
+  private withRoom<T>(work: () => T): T {
+    try {
+      return work();
+    } catch (error) {
+      if (!(error instanceof OutOfMemoryError && !this.isCapturing && this.drain())) throw error;
+      return work();
+    }
+  }
+
   protected allocateMemory(capacity: number): bigint {
-    return result64((out) => this.enter().cuMemAlloc_v2(out, capacity * BYTES_PER_VALUE));
+    return this.withRoom(() => result64((out) => this.enter().cuMemAlloc_v2(out, capacity * BYTES_PER_VALUE)));
   }
 
   protected freeMemory(address: bigint): void {
-    this.enter().cuStreamSynchronize(this.stream);
-    this.driver.cuMemFree_v2(address);
+    release(() => {
+      this.enter().cuStreamSynchronize(this.stream);
+      this.driver.cuMemFree_v2(address);
+    });
   }
 
   protected override systemBytes(): number {
@@ -125,83 +158,70 @@ export class CudaDevice extends Device<bigint> {
   download({ memory }: Block<bigint>, size: number): Float64Array {
     // Storage outside the JavaScript heap, which cannot move before the copy ends.
     const values = new Float64Array(new ArrayBuffer(size * BYTES_PER_VALUE));
-    this.enter().cuMemcpyDtoHAsync_v2(values, memory, values.byteLength, this.stream);
-    this.driver.cuStreamSynchronize(this.stream);
+    this.enter().cuMemcpyDtoHAsync_v2(values, memory, values.byteLength, this.readingStream);
+    this.driver.cuStreamSynchronize(this.readingStream);
     return values;
   }
 
-  private load({ names, cubin }: Module): void {
-    const module = result64((out) => this.enter().cuModuleLoadData(out, cubin));
-    for (const name of names)
-      this.functions.set(
-        name,
-        result64((out) => this.driver.cuModuleGetFunction(out, module, name)),
-      );
+  private load({ names, image }: Module): bigint[] {
+    const module = result64((out) => this.enter().cuModuleLoadData(out, image));
+    try {
+      return names.map((name) => result64((out) => this.driver.cuModuleGetFunction(out, module, name)));
+    } catch (error) {
+      this.driver.cuModuleUnload(module);
+      throw error;
+    }
   }
 
   override async prepare(loops: readonly Loop[], signal?: AbortSignal): Promise<void> {
-    const missing = new Map<string, CudaKernel>();
-    for (const loop of loops) {
+    const kernels = loops.map((loop) => {
       const kernel = printKernel(loop);
-      this.kernels.set(loop, { name: kernel.name, threads: kernel.threads });
-      if (this.functions.has(kernel.name) || missing.has(kernel.name)) continue;
-      const cached = this.compiler.find(kernel.name);
-      if (cached) this.load(cached);
-      else missing.set(kernel.name, kernel);
-    }
-    const queue = [...missing.values()];
-    const work = async (): Promise<void> => {
-      while (queue.length > 0) {
-        signal?.throwIfAborted();
-        this.load(await this.compiler.compile(queue.splice(0, KERNELS_PER_MODULE)));
-      }
-    };
-    await Promise.all(Array.from({ length: COMPILER_THREADS }, work));
+      this.launches.set(loop, { name: kernel.name, grid: gridOf(loop, this.processors) });
+      return kernel;
+    });
+    await this.modules.require([TABLE_KERNEL, ...kernels], signal);
+  }
+
+  private launch(name: string, { blocks, threads, integers }: Grid, addresses: readonly bigint[]): void {
+    this.addresses.set(addresses);
+    this.integers.set(integers, 2 * addresses.length);
+    const kernel = this.modules.functionOf(name);
+    this.enter().cuLaunchKernel(kernel, blocks, 1, 1, threads, 1, 1, 0, this.stream, this.argumentTable, null);
   }
 
   runLoop(loop: Loop, operands: readonly bigint[]): void {
-    const { name, threads } = this.kernels.get(loop) as CudaKernel;
-    new BigUint64Array(this.argument).set(operands);
-    new Int32Array(this.argument, operands.length * BigUint64Array.BYTES_PER_ELEMENT).set(parametersOf(loop));
-    const blocks = Math.ceil(threads / BLOCK_THREADS);
-    this.enter().cuLaunchKernel(
-      this.functions.get(name),
-      blocks,
-      1,
-      1,
-      BLOCK_THREADS,
-      1,
-      1,
-      0,
-      this.stream,
-      this.argumentTable,
-      null,
-    );
+    const { name, grid } = this.launches.get(loop) as { name: string; grid: Grid };
+    this.withRoom(() => this.launch(name, grid, operands));
   }
 
-  /** cuBLAS is column-major, where C = AB reads Cᵀ = BᵀAᵀ. It takes one batch axis; the host loops over the others. */
-  runGemm({ m, n, k, matrices, batch, isNarrow }: Gemm, operands: readonly bigint[]): void {
-    const [{ extent, strides } = { extent: 1, strides: [0, 0, 0] }, ...outer] = batch;
-    const [opA, opB] = matrices.map(({ transposed }) => Number(transposed));
-    const [Type, multiply] = isNarrow
-      ? [Float32Array, this.cublas.cublasSgemmStridedBatched]
-      : [Float64Array, this.cublas.cublasDgemmStridedBatched];
-    const [one, zero] = [Type.of(1), Type.of(0)];
+  runGemm(gemm: Gemm, operands: readonly bigint[]): void {
     this.enter();
-    for (const offsets of batchOffsets(matrices, outer)) {
-      const [a, b, c] = matrices.map(({ leading }, i) => [
-        operands[i] + BigInt(offsets[i] * Type.BYTES_PER_ELEMENT),
-        leading,
-        strides[i],
-      ]);
-      multiply(this.handle, opB, opA, n, m, k, one, ...b, ...a, zero, ...c, extent);
-    }
+    this.withRoom(() => {
+      try {
+        this.products.run(gemm, operands);
+      } catch (error) {
+        throw this.isCapturing ? error : this.explained(error);
+      }
+    });
   }
 
-  override record(launch: () => void): Replay {
+  /** cuBLAS has one status for many causes. The driver knows more, but cannot be asked during a capture. */
+  private explained(cause: unknown): unknown {
+    if (!(cause instanceof CudaError)) return cause;
+    // This throws if an earlier launch has left a sticky error.
+    this.driver.cuStreamSynchronize(this.stream);
+    if (this.systemBytes() >= SCARCE_BYTES) return cause;
+    return new OutOfMemoryError(`the GPU is out of memory (${cause.message})`, { cause });
+  }
+
+  private capture(launch: () => void): bigint {
     const { driver, stream } = this;
     this.enter().cuStreamBeginCapture_v2(stream, CAPTURE_THREAD_LOCAL);
-    const end = (): bigint => result64((out) => driver.cuStreamEndCapture(stream, out));
+    this.isCapturing = true;
+    const end = (): bigint => {
+      this.isCapturing = false;
+      return result64((out) => driver.cuStreamEndCapture(stream, out));
+    };
     try {
       launch();
     } catch (error) {
@@ -210,24 +230,37 @@ export class CudaDevice extends Device<bigint> {
       } catch {
         // A failed launch spoils the capture, and is the error to report.
       }
-      throw error;
+      throw this.explained(error);
     }
-    const graph = end();
-    try {
-      const executable = result64((out) => driver.cuGraphInstantiateWithFlags(out, graph, 0));
-      return {
-        run: () => this.enter().cuGraphLaunch(executable, stream),
-        dispose: () => this.enter().cuGraphExecDestroy(executable),
-      };
-    } finally {
-      driver.cuGraphDestroy(graph);
-    }
+    return end();
   }
 
-  override async idle(): Promise<void> {
-    const start = performance.now();
-    do {
-      await (performance.now() - start < SPIN_MILLISECONDS ? setImmediate() : setTimeout(1));
-    } while (this.enter().cuStreamQuery(this.stream) === NOT_READY);
+  override record(launch: () => void): Replay {
+    const executable = this.withRoom(() => {
+      const graph = this.capture(launch);
+      try {
+        return result64((out) => this.driver.cuGraphInstantiateWithFlags(out, graph, 0));
+      } finally {
+        this.driver.cuGraphDestroy(graph);
+      }
+    });
+    return {
+      run: () => this.enter().cuGraphLaunch(executable, this.stream),
+      dispose: () => release(() => this.enter().cuGraphExecDestroy(executable)),
+    };
+  }
+
+  override async idle(signal?: AbortSignal): Promise<void> {
+    const event = this.spareEvents.pop() ?? result64((out) => this.enter().cuEventCreate(out, EVENT_DISABLE_TIMING));
+    try {
+      this.enter().cuEventRecord(event, this.stream);
+      const start = performance.now();
+      do {
+        signal?.throwIfAborted();
+        await (performance.now() - start < SPIN_MILLISECONDS ? setImmediate() : setTimeout(1));
+      } while (this.enter().cuEventQuery(event) === NOT_READY);
+    } finally {
+      this.spareEvents.push(event);
+    }
   }
 }

@@ -6,7 +6,7 @@ import { InputError, messageOf } from "../errors.js";
 import type { Comparison, ExportOptions, RunOptions, VnnlibResult } from "../index.js";
 import { parseNorm, parseNumber, parsePositions, parseWords } from "./arguments.js";
 import { short } from "./claims.js";
-import { more, type Row, table } from "./layout.js";
+import { more, passedOver, type Row, table } from "./layout.js";
 import {
   complain,
   EXIT,
@@ -67,6 +67,7 @@ async function verify(
     },
     (result) => {
       print(result, json, describeAnswer);
+      if (result.fallback) complain(passedOver(result.fallback));
       if (result.isEmpty) complain("the query's input region is empty, so unsat says nothing of the network");
       else if (result.answer === "unknown" && !json)
         complain(result.detail ?? "no bound decided it, and no counterexample was found");

@@ -3,7 +3,7 @@
 import type { DataResult, EditsResult } from "../index.js";
 import { median } from "../numbers.js";
 import { claimOf, outcomeOf, scoresOf, short } from "./claims.js";
-import { atLeast, fileRow, more, type Row, ranRow, table } from "./layout.js";
+import { atLeast, fileRow, more, type Row, ranRows, table } from "./layout.js";
 
 const MOST_LISTED = 20;
 
@@ -64,7 +64,7 @@ export function describeEdits(result: EditsResult): string {
         `up to ${counted(proved.edits, "edit")}: ${counted(proved.variants, "text")}`,
     ],
     ["evaluated", counted(evaluated, "variant")],
-    ranRow(result),
+    ...ranRows(result),
   ]);
   return [...headline, "", ...rows].join("\n");
 }
@@ -99,7 +99,7 @@ export function describeData(result: DataResult): string {
         "not run",
         rows.flatMap(({ line, error }) => (error ? `line ${line}: ${error}` : [])),
       ),
-      ranRow({ ...result, backend, device }),
+      ...ranRows({ ...result, backend, device }),
     ]),
   ].join("\n");
 }

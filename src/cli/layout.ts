@@ -38,15 +38,21 @@ export function movement(
   return `${tokens ? "the embeddings at " : ""}positions ${listed} all move at once, each by ${ball}`;
 }
 
-export function ranRow({
+export const passedOver = (fallback: string): string => `the GPU was not used: ${fallback.split("\n")[0]}`;
+
+export function ranRows({
   domain,
   backend,
   device,
+  fallback,
   seconds,
   commit,
-}: Pick<BoundsResult, "backend" | "device" | "seconds" | "commit"> & { domain?: string }): Row {
+}: Pick<BoundsResult, "backend" | "device" | "fallback" | "seconds" | "commit"> & { domain?: string }): Row[] {
   const model = commit ? `; the model at commit ${commit}` : "";
-  return ["ran", `${domain ? `${domain} domain ` : ""}on ${backend} (${device}), ${seconds.toFixed(2)} s${model}`];
+  return [
+    ["ran", `${domain ? `${domain} domain ` : ""}on ${backend} (${device}), ${seconds.toFixed(2)} s${model}`],
+    ["", fallback && passedOver(fallback)],
+  ];
 }
 
 /** Which columns and lines of a file were used. */

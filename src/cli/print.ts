@@ -3,7 +3,7 @@
 import type { BoundsResult, Diagnosis, Inspection, RobustnessResult } from "../index.js";
 import { claimOf, outcomeOf, short } from "./claims.js";
 import { describeHeads } from "./heads.js";
-import { atLeast, more, movement, type Row, ranRow, table } from "./layout.js";
+import { atLeast, more, movement, type Row, ranRows, table } from "./layout.js";
 
 type Result = RobustnessResult | BoundsResult;
 /** Text from a model or a user may hold control characters, which a terminal would obey. */
@@ -35,7 +35,7 @@ function report(result: Result, headline: readonly string[], own: readonly Row[]
     ...own,
     ["cut short", verdict === "certified" && detail],
     ["scope", verdict === "certified" && scope],
-    ranRow(result),
+    ...ranRows(result),
   ]);
   return [...(verdict === "unknown" ? unknown(result) : headline), "", ...rows].join("\n");
 }

@@ -2,7 +2,7 @@
 
 import type { Generation, PromptResult, SafetyResult } from "../index.js";
 import { short } from "./claims.js";
-import { atLeast, fileRow, more, movement, type Row, ranRow, table } from "./layout.js";
+import { atLeast, fileRow, more, movement, type Row, ranRows, table } from "./layout.js";
 
 const [MOST_GENERATIONS, MOST_PROMPTS, MOST_ENTRIES] = [5, 20, 10];
 
@@ -76,7 +76,7 @@ export function describeSafety(result: SafetyResult): string {
       result.scoring && (result.scoring === "every token" ? "every token" : "sentence ends and the last step"),
     ],
     ["cut short", verdict === "certified" && detail],
-    ranRow(result),
+    ...ranRows(result),
   ]);
   const headline =
     verdict === "unknown"

@@ -4,7 +4,7 @@ import type { Command } from "commander";
 import type { CalibrateOptions, Calibration, ScreenOptions, ScreenResult, ScreenSettings } from "../index.js";
 import { parseNumber } from "./arguments.js";
 import { short } from "./claims.js";
-import { fileRow, percent, type Row, ranRow, table } from "./layout.js";
+import { fileRow, percent, type Row, ranRows, table } from "./layout.js";
 import {
   EXIT,
   engine,
@@ -34,7 +34,7 @@ function describeScreen(result: ScreenResult): string {
     ["refusals", refusalRate !== undefined && `${percent(refusalRate)} of the responses`],
     ["gradient", gradientNorm !== undefined && `norm ${short(gradientNorm)}${limit}`],
     settingsRow(settings),
-    ranRow(result),
+    ...ranRows(result),
   ]);
   return [headlines[step ?? 0], "", ...rows, "", note].join("\n");
 }
@@ -50,7 +50,7 @@ function describeCalibration(result: Calibration): string {
     fileRow(result.file),
     ["expect", `${percent(lower)} to ${percent(upper)} of others like them, at ${percent(confidence)} confidence`],
     settingsRow(settings),
-    ranRow(result),
+    ...ranRows(result),
   ]);
   const headline =
     threshold === undefined

@@ -5,7 +5,7 @@ import type { Rate, ReportOptions, SuiteOptions, SuiteResult, WorkerOptions } fr
 import { describeCounts, describeRun } from "../suite/counts.js";
 import { parseNumber } from "./arguments.js";
 import { short } from "./claims.js";
-import { percent } from "./layout.js";
+import { passedOver, percent } from "./layout.js";
 import {
   BACKEND_FLAG,
   complain,
@@ -74,6 +74,7 @@ export function addSuites(program: Command): void {
       async (hooks) =>
         (await engine()).runSuite({ ...named<SuiteOptions>(flags), ...hooks, file, queue: queue || undefined }),
       (result) => {
+        if (result.fallback) complain(passedOver(result.fallback));
         for (const error of result.errors) complain(error);
         print(result, json, describeSuite);
       },

@@ -129,6 +129,8 @@ export interface BaseResult {
   readonly backend: BackendName;
   /** The GPU, or the CPU's GEMM library. */
   readonly device: string;
+  /** Why `auto` took the CPU on a machine with a GPU. */
+  readonly fallback?: string;
   readonly seconds: number;
   /** For a model from the Hugging Face Hub, the commit that was used; and the same for scorers, by name. */
   readonly commit?: string;
@@ -186,7 +188,7 @@ export type SingleResultOf<P extends Property> = {
 
 /** A result while it is being filled in. */
 export type Draft<R> = {
-  -readonly [K in keyof R as Exclude<K, "backend" | "device" | "seconds">]: R[K];
+  -readonly [K in keyof R as Exclude<K, "backend" | "device" | "fallback" | "seconds">]: R[K];
 };
 
 export type Findings = Draft<RobustnessResult>;

@@ -83,7 +83,7 @@ process.on("disconnect", () => process.exit());
 // Ctrl-C reaches the whole group, and the parent decides what it means.
 process.on("SIGINT", () => {});
 try {
-  const { device } = await resolveOptions(hardware);
+  const { device, fallback } = await resolveOptions(hardware);
   const machine = `${cpus()[0]?.model} × ${cpus().length}, ${device.description}`;
   const ran = { machine, versions: { zonocert: version, node: process.versions.node } };
   process.on("message", async (task: Task) => {
@@ -93,7 +93,7 @@ try {
     }));
     send({ kind: "done", outcome: { ...ran, ...outcome } });
   });
-  send({ kind: "ready", backend: device.name, gpus: device.gpus, bytes: device.availableBytes() });
+  send({ kind: "ready", backend: device.name, fallback, gpus: device.gpus, bytes: device.availableBytes() });
 } catch (error) {
   send({ kind: "done", outcome: { error: messageOf(error), isFault: true } });
 }

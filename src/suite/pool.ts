@@ -33,6 +33,8 @@ export interface Outcome {
 /** Runs up to `width` tasks at once. Once it is closed, those that are running never settle. */
 export interface Executor {
   readonly width: number;
+  /** Why `auto` took the CPU on a machine with a GPU. */
+  readonly fallback?: string;
   run(task: Task): Promise<Outcome>;
   close(): Promise<void>;
 }
@@ -45,7 +47,13 @@ export interface PoolOptions extends Pick<RunOptions, "backend" | "device"> {
 }
 
 export type Message =
-  | { readonly kind: "ready"; readonly backend: BackendName; readonly gpus: number; readonly bytes: number }
+  | {
+      readonly kind: "ready";
+      readonly backend: BackendName;
+      readonly fallback?: string;
+      readonly gpus: number;
+      readonly bytes: number;
+    }
   /** The timeout starts, for an instance or for a row of its data. */
   | { readonly kind: "begun" }
   | { readonly kind: "done"; readonly outcome: Outcome };
@@ -164,6 +172,7 @@ export async function startPool({ backend, device, workers: wanted }: PoolOption
   const idle = [...all];
   return {
     width,
+    fallback: first.fallback,
     async run(task) {
       const worker = idle.pop() as Worker;
       return worker.run(task).finally(() => idle.push(worker));

@@ -48,6 +48,8 @@ export interface SuiteResult {
   /** The first of them. */
   readonly errors: readonly string[];
   readonly files: readonly string[];
+  /** Why `auto` took the CPU on a machine with a GPU. A queue's workers do not say. */
+  readonly fallback?: string;
   readonly seconds: number;
 }
 
@@ -196,7 +198,9 @@ export async function runSuite(options: SuiteOptions): Promise<SuiteResult> {
     }
     if (wanted.size > 0)
       throw new InputError("the suite's files changed while it ran; the same command runs what is left");
-    return { counts, rates: journal.rates.list(), resumed, errors, files, seconds: (performance.now() - start) / 1000 };
+    const seconds = (performance.now() - start) / 1000;
+    const fallback = executor?.fallback && { fallback: executor.fallback };
+    return { counts, rates: journal.rates.list(), resumed, errors, files, ...fallback, seconds };
   } finally {
     stop.abort();
     await executor?.close();
