@@ -4,8 +4,8 @@
 set -uo pipefail
 cd "$(dirname "$0")/.."
 
-node dist/src/cli/main.js doctor
-ZONOCERT_REQUIRE_GPU=1 node node_modules/vitest/vitest.mjs run test/kernels/conformance -t "cuda on a GPU" &&
+node dist/src/cli/main.js doctor --compare &&
+  ZONOCERT_REQUIRE_GPU=1 node node_modules/vitest/vitest.mjs run test/kernels/conformance -t "cuda on a GPU" &&
   node node_modules/vitest/vitest.mjs run test/api/lifecycle test/api/robust test/domains/rounding &&
   node node_modules/vitest/vitest.mjs run test/domains/conformance -t "of a transformer"
 tests=$?

@@ -4,9 +4,10 @@ import { openBackend } from "../kernels/backends.js";
 import { CpuDevice } from "../kernels/cpu/device.js";
 import { BACKENDS, type BackendName } from "../kernels/device.js";
 import { selfTest } from "../kernels/selftest.js";
+import { type BoundComparison, compareWithCpu } from "./comparison.js";
 import { messageOf } from "./errors.js";
 import { checkOptions, resolveOptions } from "./options.js";
-import { expectFields } from "./validate.js";
+import { expectFields, expectThat } from "./validate.js";
 
 export interface BackendReport {
   readonly name: BackendName;
@@ -21,6 +22,13 @@ export interface Diagnosis {
   readonly backends: BackendReport[];
   /** The backend that `auto` takes. */
   readonly auto?: BackendName;
+  readonly comparisons?: BoundComparison[];
+}
+
+export interface DoctorOptions {
+  readonly device?: number;
+  /** Also bounds the bundled model on the GPU and on the CPU. It rejects with `InputError` if no GPU works. */
+  readonly compare?: boolean;
 }
 
 const HOW_TO_GET: Partial<Record<BackendName, string>> = {
@@ -45,13 +53,14 @@ async function examine(name: BackendName, index?: number): Promise<BackendReport
   }
 }
 
-export async function doctor(options: { readonly device?: number } = {}): Promise<Diagnosis> {
-  expectFields(options, "the argument of doctor()", ["device"]);
+export async function doctor(options: DoctorOptions = {}): Promise<Diagnosis> {
+  expectFields(options, "the argument of doctor()", ["device", "compare"]);
   checkOptions(options);
-  const { device } = options;
+  const { device, compare = false } = options;
+  expectThat(typeof compare === "boolean", "compare", "true or false", compare);
   const backends: BackendReport[] = [];
   for (const name of BACKENDS) backends.push(await examine(name, device));
   const chosen = await resolveOptions({ device }).catch(() => undefined);
   const auto = chosen?.device.name;
-  return { node: process.version, backends, auto };
+  return { node: process.version, backends, auto, ...(compare && { comparisons: await compareWithCpu(device) }) };
 }

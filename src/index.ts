@@ -2,8 +2,9 @@
 
 export type { BackendName, Precision } from "../kernels/device.js";
 export { type CertifyOptions, certify, type ResultOf } from "./certify.js";
+export type { BoundComparison } from "./comparison.js";
 export type { Data, DataResult, Example, RowResult } from "./dataset.js";
-export { type BackendReport, type Diagnosis, doctor } from "./doctor.js";
+export { type BackendReport, type Diagnosis, type DoctorOptions, doctor } from "./doctor.js";
 export type { DomainName } from "./domains/index.js";
 export type { Norm } from "./domains/region.js";
 export { InputError } from "./errors.js";

@@ -3,8 +3,8 @@
 import type { Compiler, Module } from "./compiler.js";
 import type { CudaKernel } from "./print.js";
 
-/** One call into NVRTC has a fixed cost, and cannot be interrupted. */
-const KERNELS_PER_MODULE = 32;
+/** One call into NVRTC costs as much as several kernels, and cannot be interrupted. A first bound makes about four. */
+const KERNELS_PER_MODULE = 80;
 /** The size of Node's thread pool. */
 const COMPILER_THREADS = 4;
 

@@ -7,6 +7,7 @@ import type {
   BoundsProperty,
   CertifyOptions,
   DataResult,
+  DoctorOptions,
   EditsProperty,
   LoadOptions,
   Property,
@@ -201,10 +202,13 @@ program
   .command("doctor")
   .description("show which backends work, and how to get the others")
   .option(...DEVICE_FLAG)
+  .option("--compare", "also compare bounds on the GPU with the CPU's, and time them")
   .option(...JSON_FLAG)
-  .action(async ({ json, device }: Flags<{ device?: number }>) =>
-    print(await (await engine()).doctor({ device }), json, describeDiagnosis),
-  );
+  .action(async ({ json, ...options }: Flags<DoctorOptions>) => {
+    const diagnosis = await (await engine()).doctor(options);
+    print(diagnosis, json, describeDiagnosis);
+    if (diagnosis.comparisons?.some(({ agrees }) => !agrees)) process.exitCode = EXIT.fault;
+  });
 
 function fail(error: unknown): void {
   if (error instanceof CommanderError) process.exitCode = error.exitCode === 0 ? 0 : EXIT.badInput;

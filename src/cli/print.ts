@@ -1,6 +1,6 @@
 // Results as plain text.
 
-import type { BoundsResult, Diagnosis, Inspection, RobustnessResult } from "../index.js";
+import type { BoundComparison, BoundsResult, Diagnosis, Inspection, RobustnessResult } from "../index.js";
 import { claimOf, outcomeOf, short } from "./claims.js";
 import { describeHeads } from "./heads.js";
 import { atLeast, more, movement, type Row, ranRows, table } from "./layout.js";
@@ -123,10 +123,24 @@ export function describeInspection(model: Inspection): string {
   ].join("\n");
 }
 
-export function describeDiagnosis({ node, backends, auto }: Diagnosis): string {
+function comparisonRows({ domain, precision, difference, agrees, detail, seconds }: BoundComparison): Row[] {
+  const gap = `the GPU and the CPU ${agrees ? "agree to" : "DISAGREE by"} ${difference?.toExponential(1)}`;
+  const [first, gpu, cpu] = [seconds.first, seconds.gpu, seconds.cpu].map((own) => `${(1000 * own).toFixed(1)} ms`);
+  return [
+    [domain, `${precision}: ${detail ? `NO BOUND ${detail}` : gap}`],
+    ["", `${first} at first and then ${gpu} on the GPU, ${cpu} on the CPU`],
+  ];
+}
+
+export function describeDiagnosis({ node, backends, auto, comparisons = [] }: Diagnosis): string {
   const rows = backends.flatMap(({ name, available, detail, advice }) => [
     [name, `${available ? "works" : "not available"}: ${detail}`] as const,
     ["", advice] as const,
   ]);
-  return table([["node", node], ...rows, ["auto", auto ? `takes ${auto}` : "has no backend to take"]]).join("\n");
+  return table([
+    ["node", node],
+    ...rows,
+    ["auto", auto ? `takes ${auto}` : "has no backend to take"],
+    ...comparisons.flatMap(comparisonRows),
+  ]).join("\n");
 }

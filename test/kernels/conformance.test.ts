@@ -120,6 +120,8 @@ for (const [name, open] of Object.entries(BACKENDS)) {
         [70, 0],
         [70, 37],
         [70, 69],
+        [5000, 0],
+        [5000, 4095],
       ]) {
         const values = noise(3 * length, 3);
         for (const [row, value] of [Number.NaN, 1 / 0, -1 / 0].entries()) values[row * length + at] = value;
