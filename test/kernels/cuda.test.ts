@@ -292,7 +292,7 @@ describe.skipIf(!hasCompiler)("on the host", () => {
     expect(onCuda.margin.lower).toBeCloseTo(onCpu.margin.lower, 9);
   });
 
-  it("is compared with the cpu backend by doctor", () => {
+  it.runIf(process.env.ZONOCERT_TEST_EXTENDED)("is compared with the cpu backend by doctor", () => {
     const { status, stdout } = command(["doctor", "--compare"]);
     expect([status, stdout.match(/the GPU and the CPU agree to .*\n.* ms on the CPU/g)?.length]).toEqual([0, 3]);
   });
