@@ -21,7 +21,8 @@ import { FUNCTION_ERROR } from "../../src/domains/rounding.js";
 import { drawTokens } from "../../src/graph/draw.js";
 import { evaluate } from "../../src/graph/evaluate.js";
 import { overflowing } from "../support/cpu.js";
-import { buildHostCuda, hasCompiler, ifAvailable } from "../support/cuda.js";
+import { hasCompiler, ifAvailable } from "../support/cuda.js";
+import { buildHostCuda } from "../support/cuda-host.js";
 import { abs, exact, FUNCTIONS, times } from "../support/exact.js";
 import { expectClose, graphOf, load, noise, random, run, scratchFolder } from "../support/run.js";
 import { transformer, ZOO } from "../support/transformers.js";
@@ -123,6 +124,8 @@ for (const [name, open] of Object.entries(BACKENDS)) {
         [70, 0],
         [70, 37],
         [70, 69],
+        [5000, 0],
+        [5000, 4095],
       ]) {
         const values = noise(3 * length, 3);
         for (const [row, value] of [Number.NaN, 1 / 0, -1 / 0].entries()) values[row * length + at] = value;
