@@ -21,6 +21,8 @@ export interface RunOptions {
   signal?: AbortSignal;
   /** Receives the share of the work that is done. */
   onProgress?: (fraction: number) => void;
+  /** Called once its constants are uploaded and its kernels compiled. */
+  onStart?: () => void;
   /** For a caller with no use for a result that is partly NaN: once one is seen, the run ends and all of it is NaN. */
   stopsAtNaN?: boolean;
 }
@@ -87,13 +89,14 @@ export class Program<Output extends string = string> {
 
   async run(
     inputs: Record<string, Values>,
-    { signal, onProgress, stopsAtNaN }: RunOptions = {},
+    { signal, onProgress, onStart, stopsAtNaN }: RunOptions = {},
   ): Promise<Record<Output, Float64Array>> {
     const { plan, device, blocks, segments } = this;
     if (!this.isWarm) {
       await finishWithPauses(device.fill(blocks), signal);
       await device.prepare(this.loops, signal);
     }
+    onStart?.();
     for (const [name, buffer] of plan.inputs) {
       const { size } = plan.buffers[buffer];
       if (inputs[name]?.length !== size) throw new RangeError(`input ${name} must have ${size} values`);

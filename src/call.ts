@@ -50,13 +50,13 @@ export async function withinLimits(
     if (error instanceof NumericError) return { reason: "numeric", detail: error.message };
     throw error;
   };
-  const isAllFloat64 = options.precision === "float64";
-  const job = new Job({ ...limits, isAllFloat64, cache: model.cache, signal: stop.signal, deadline, onProgress });
-  const attempt = (): Promise<void> =>
-    work(job, domain).catch((error) => (error instanceof DriftError ? attempt() : Promise.reject(error)));
+  const attempt = (isAllFloat64: boolean): Promise<void> =>
+    work(new Job({ ...limits, isAllFloat64, cache: model.cache, signal: stop.signal, deadline, onProgress }), domain);
   let stopped: Pick<Ran, "ending" | "error"> = {};
   try {
-    await attempt();
+    await attempt(options.precision === "float64").catch((error) =>
+      error instanceof DriftError ? attempt(true) : Promise.reject(error),
+    );
   } catch (error) {
     signal?.throwIfAborted();
     stopped = { ending: endingOf(error), error };

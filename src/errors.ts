@@ -14,5 +14,5 @@ export const placed = (place: string, cause: unknown): unknown =>
 /** It never reaches a caller of `certify`: the result is `unknown`, for a numeric reason. */
 export class NumericError extends Error {}
 
-/** Float32 proved too coarse for a model. The call starts again, and that model then runs in float64. */
+/** Float32 proved too coarse for a model. The call starts again in float64. */
 export class DriftError extends Error {}

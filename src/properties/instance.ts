@@ -187,8 +187,12 @@ export class Instance {
   /** Under ℓ∞, `radius` may have one for each element of the input. */
   async bound(approach: Approach, radius: number | Float64Array, options: RunOptions): Promise<Box> {
     const inputs = { x: this.around.centre, radius: typeof radius === "number" ? Float64Array.of(radius) : radius };
-    const [plan, start] = [await this.boundPlan(approach, typeof radius !== "number"), performance.now()];
-    const outputs = await this.job.run(plan, { ...inputs, ...approach.slab }, options);
+    const plan = await this.boundPlan(approach, typeof radius !== "number");
+    let start = performance.now();
+    const onStart = (): void => {
+      start = performance.now();
+    };
+    const outputs = await this.job.run(plan, { ...inputs, ...approach.slab }, { ...options, onStart });
     const seconds = (performance.now() - start) / 1000;
     const [lower, upper] = ["lower", "upper"].map((end) =>
       Float64Array.from(unflatten("box", outputs).flatMap((box) => [...box[end]])),

@@ -75,11 +75,11 @@ export class Ladder {
   }
 
   seconds(method: Method): number {
-    return this.cost(method).work / (this.rate ?? this.instance.job.options.device.flops);
+    return this.cost(method).work / (this.rate ?? this.instance.job.flops);
   }
 
   isSlow(method: Method): boolean {
-    return this.cost(method).work > SLOW * this.instance.job.options.device.flops;
+    return this.cost(method).work > SLOW * this.instance.job.flops;
   }
 
   /** Why the cost model rules a method out, if it does. */

@@ -55,10 +55,10 @@ const refusal = (plan: Plan, limit: string): Error =>
   new OutOfMemoryError(`it needs ${mebibytes(bytesOf(plan))}, and ${limit}`);
 
 export class Job {
-  /** `meter` counts the operations that have run, here and in the jobs made by `with`. */
+  /** `meter` counts the effort of what has run, here and in the jobs made by `with`. */
   constructor(
     readonly options: JobOptions,
-    private readonly meter = { work: 0 },
+    private readonly meter = { seconds: 0 },
   ) {}
 
   /** The same call, with another model's cache or another narrowing. */
@@ -66,9 +66,14 @@ export class Job {
     return new Job({ ...this.options, ...options }, this.meter);
   }
 
+  /** The device's rough rate, for this job's products. */
+  get flops(): number {
+    return this.options.device.flopsIn(this.options.narrowing ? "float32" : "float64");
+  }
+
   /** The seconds that its programs should have taken. Unlike a clock, it is the same in every run. */
   get effort(): number {
-    return this.meter.work / this.options.device.flops;
+    return this.meter.seconds;
   }
 
   secondsLeft(): number {
@@ -138,7 +143,7 @@ export class Job {
   ): Promise<Record<Output, Float64Array>> {
     const { cache, device, signal, maxMemory } = this.options;
     const company = cache.companyFor(plan, device);
-    this.meter.work += company.work;
+    this.meter.seconds += company.work / this.flops;
     const run: Request["run"] = (stacked, all, stop) => this.runAlone(stacked, all, { signal: stop });
     const shared =
       options.isLast || bytesOf(plan) > maxMemory ? undefined : await company.join({ inputs, signal, run });

@@ -53,6 +53,8 @@ function summing(name, { worth = {}, large = {}, bias = 0, width = 2, rows = 2 *
   });
 }
 
+const ALL_LARGE = Object.fromEntries(PIECES.map((piece) => [piece, 2 ** 30]));
+
 describe("edits", () => {
   const property = { kind: "edits", text: "a", maxEdits: 1, variants: { a: ["b", "c", "bb"] } };
   const decide = (name, spec, options) => watched({ model: summing(name, spec), property, ...options });
@@ -124,7 +126,7 @@ describe("samples", async () => {
   it.each([
     ["a cut", 'P=? [ F contains("c") ]', { topK: 3 }],
     ["a low temperature", 'P=? [ F contains("c") ]', { temperature: 0.01 }],
-    ["a threshold at an end", 'P<=0 [ F contains("cc") ]', {}],
+    ["a threshold at an end", "P>=1 [ X X done ]", {}],
     ["an inner operator", 'P>=0.1 [ X P>=0.3 [ F contains("c") ] ]', {}],
     ["the tree", 'P=? [ F contains("c") ]', { method: "exact" }],
   ])("stay in float64 for %s", async (_, formula, property) => {
@@ -132,9 +134,14 @@ describe("samples", async () => {
   });
 
   it("start again in float64 on a model that float32 gets wrong", async () => {
-    const large = Object.fromEntries(PIECES.map((piece) => [piece, 2 ** 30]));
     const worth = { a: -30, b: 30, c: 30, ".": 30, " ": 30 };
-    const own = summing("drifting", { worth, large, width: PIECES.length, rows: PIECES.length, isPooled: false });
+    const own = summing("drifting", {
+      worth,
+      large: ALL_LARGE,
+      width: PIECES.length,
+      rows: PIECES.length,
+      isPooled: false,
+    });
     // After any token but a, the text all but surely ends.
     const result = await ask("P>=0.9 [ F done ]", { prompt: "a" }, { model: own });
     expect(result).toMatchObject({ verdict: "certified", usedFloat32: true, guarantee: { method: "sampled" } });
@@ -143,7 +150,7 @@ describe("samples", async () => {
   it.each([
     ["nothing in doubt", { bias: -3, worth: { c: 6 } }],
     ["a close call", { bias: -(2 ** -22), worth: { c: 2 ** -21 }, large: { c: 64 } }],
-    ["a scorer that float32 gets wrong", { bias: -3, worth: { c: 6 }, large: { c: 2 ** 30 } }],
+    ["a scorer that float32 gets wrong", { bias: -3, worth: { a: -1, b: -1, ".": -1, c: 9 }, large: ALL_LARGE }],
   ])("are scored as in float64, with %s", async (name, spec) => {
     const scorers = { s: { model: summing(name, spec), label: "yes" } };
     const { probability, usedFloat32 } = await ask("P=? [ F s ]", { scorers }, { precision: undefined });

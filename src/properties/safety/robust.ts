@@ -60,9 +60,7 @@ export class Divergences {
   /** Whether bounds are cheap enough for rounds of the usual size. */
   get isQuick(): boolean {
     const { network, options } = this.decoder;
-    return (
-      METHODS.zonotope.cost(network.root, network.input.width).work < QUICK_SECONDS * options.job.options.device.flops
-    );
+    return METHODS.zonotope.cost(network.root, network.input.width).work < QUICK_SECONDS * options.job.flops;
   }
 
   private get promptIds(): number[] {
