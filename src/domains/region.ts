@@ -1,5 +1,6 @@
 // The set of inputs that a bound covers.
 
+import type { Shape } from "../../kernels/shape.js";
 import { Tensor } from "../../kernels/tensor.js";
 
 export type Norm = 1 | 2 | "inf";
@@ -18,7 +19,12 @@ export interface Slab<T = Tensor> {
   readonly half: T;
 }
 
+/** Computes a table from the positions. */
+export type Tabulate = (positions: readonly number[]) => Float64Array;
+
 export interface Region extends Balls {
+  /** Makes a table an input of the plan, which then serves any positions of the same number. */
+  readonly asInput?: (shape: Shape, tabulate: Tabulate) => Tensor;
   /** [rows, width] */
   readonly centre: Tensor;
   /** A scalar; or, under ℓ∞, one for each element of the centre. */
@@ -36,15 +42,21 @@ export const SLAB_EDGES = [
   [-1, -0.4],
 ] as const;
 
-/** [rows, positions]: 1 where the row is that position, else 0. */
-function membership({ centre, positions }: Region): Tensor {
-  const [rows] = centre.shape;
-  const table = new Float32Array(rows * positions.length);
-  for (const [i, row] of positions.entries()) table[row * positions.length + i] = 1;
-  return Tensor.data(table, [rows, positions.length]);
-}
+/** Rules read the positions only through this, and otherwise only count them. */
+export const tableOf = (region: Region, shape: Shape, tabulate: Tabulate): Tensor =>
+  region.asInput?.(shape, tabulate) ?? Tensor.data(tabulate(region.positions), shape);
+
+/** The rows of `x` that have a ball. */
+export const movingRows = (region: Region, x: Tensor): Tensor =>
+  x.rowsAt(tableOf(region, [region.positions.length], (positions) => Float64Array.from(positions)));
 
 /** [rows, 1 or width]: the radius of each row's ball, exactly. */
 export function rowRadii(region: Region): Tensor {
-  return membership(region).sum(-1).mul(region.radius);
+  const [rows] = region.centre.shape;
+  const moves = tableOf(region, [rows, 1], (positions) => {
+    const table = new Float64Array(rows);
+    for (const row of positions) table[row] = 1;
+    return table;
+  });
+  return moves.mul(region.radius);
 }

@@ -7,7 +7,7 @@ import type { Task } from "../../kernels/task.js";
 import { Tensor } from "../../kernels/tensor.js";
 import type { Contract, Method } from "../domains/index.js";
 import { constants } from "../domains/interval.js";
-import type { Slab } from "../domains/region.js";
+import type { Region, Slab, Tabulate } from "../domains/region.js";
 import { InputError } from "../errors.js";
 import { evaluate } from "../graph/evaluate.js";
 import { attentionsOf, type Node } from "../graph/ir.js";
@@ -44,6 +44,9 @@ export interface Box {
   /** How long it ran, once it was compiled. */
   readonly seconds: number;
 }
+
+/** By name, the inputs of a plan that depend on the positions. */
+type Tables = { readonly tables: Map<string, Tabulate> };
 
 type Parts = Record<string, Float64Array>;
 
@@ -96,12 +99,13 @@ export class Instance {
     });
   }
 
-  private plan<Output extends string>(
+  private plan<Output extends string, Notes = unknown>(
     name: string,
     trace: (x: Tensor) => Task<Record<Output, Tensor>>,
-  ): Promise<Plan<Output>> {
+    notes?: Notes,
+  ): Promise<Plan<Output> & Notes> {
     const { key, input } = this.network;
-    return this.job.plan(`${key} ${name}`, () => trace(Tensor.input("x", [input.rows, input.width])));
+    return this.job.plan(`${key} ${name}`, () => trace(Tensor.input("x", [input.rows, input.width])), notes);
   }
 
   async values(x: Float64Array): Promise<Float64Array> {
@@ -155,16 +159,22 @@ export class Instance {
     return longestAxis(this.around, async (x) => (await this.job.run(plan, { x, centre })).strain);
   }
 
-  /** The radius is an input, so one plan serves a whole search. */
-  private boundPlan({ method, room, target, slab }: Approach, isBox: boolean): Promise<Plan> {
+  /** The radius and the positions are inputs, so one plan serves a whole search, and every word of a text. */
+  private boundPlan({ method, room, target, slab }: Approach, isBox: boolean): Promise<Plan & Tables> {
     const { positions, norm } = this.around;
     const network = this.network.root;
-    return this.plan(`${method.name} ${room} ${isBox} ${!slab} ${norm} ${positions} ${target.key}`, function* (centre) {
+    const tables: Tables["tables"] = new Map();
+    const asInput: Region["asInput"] = (shape, tabulate) => {
+      const name = `table ${tables.size}`;
+      tables.set(name, tabulate);
+      return Tensor.input(name, shape);
+    };
+    const trace = function* (centre: Tensor): Task<Record<string, Tensor>> {
       const layers: Node[] = attentionsOf(network);
       const [{ root, readouts }, constant] = [target.margins(), constants()];
       const [radius, axis] = [Tensor.input("radius", isBox ? centre.shape : []), Tensor.input("axis", centre.shape)];
       const [middle, half] = ["middle", "half"].map((name) => Tensor.input(name, []));
-      const region = { centre, radius, positions, norm, slab: slab && { axis, middle, half } };
+      const region = { centre, radius, positions, asInput, norm, slab: slab && { axis, middle, half } };
       const contracts: Contract[] = [];
       const set = yield* method.bound(root, region, {
         room,
@@ -181,18 +191,21 @@ export class Instance {
         ...flatten("layer", contracts),
         ...flatten("tape", (!readouts && set.tape) || []),
       ]);
-    });
+    };
+    const name = `${method.name} ${room} ${isBox} ${!slab} ${norm} ${positions.length} ${target.key}`;
+    return this.plan(name, trace, { tables });
   }
 
   /** Under ℓ∞, `radius` may have one for each element of the input. */
   async bound(approach: Approach, radius: number | Float64Array, options: RunOptions): Promise<Box> {
     const inputs = { x: this.around.centre, radius: typeof radius === "number" ? Float64Array.of(radius) : radius };
     const plan = await this.boundPlan(approach, typeof radius !== "number");
+    const tables = Object.fromEntries([...plan.tables].map(([name, own]) => [name, own(this.around.positions)]));
     let start = performance.now();
     const onStart = (): void => {
       start = performance.now();
     };
-    const outputs = await this.job.run(plan, { ...inputs, ...approach.slab }, { ...options, onStart });
+    const outputs = await this.job.run(plan, { ...inputs, ...tables, ...approach.slab }, { ...options, onStart });
     const seconds = (performance.now() - start) / 1000;
     const [lower, upper] = ["lower", "upper"].map((end) =>
       Float64Array.from(unflatten("box", outputs).flatMap((box) => [...box[end]])),

@@ -86,14 +86,19 @@ export class Job {
     return Math.min(maxMemory, device.availableBytes() + device.memory().numBytes);
   }
 
-  /** `key` must determine what `trace` records. */
-  plan<Output extends string>(key: string, trace: () => Task<Record<Output, Tensor>>): Promise<Plan<Output>> {
+  /** `key` must determine what `trace` records. `notes`, which it may write to, are kept with the plan. */
+  plan<Output extends string, Notes = unknown>(
+    key: string,
+    trace: () => Task<Record<Output, Tensor>>,
+    notes?: Notes,
+  ): Promise<Plan<Output> & Notes> {
     const { cache, signal, onProgress, narrowing } = this.options;
     const make = async (): Promise<Plan> => {
       onProgress({ stage: "prepare", fraction: 0 });
-      return finishWithPauses(compile(await finishWithPauses(trace(), signal), narrowing), signal);
+      const plan = await finishWithPauses(compile(await finishWithPauses(trace(), signal), narrowing), signal);
+      return { ...plan, ...notes };
     };
-    return cache.plans.obtain(`${narrowing} ${key}`, make, signal) as Promise<Plan<Output>>;
+    return cache.plans.obtain(`${narrowing} ${key}`, make, signal) as Promise<Plan<Output> & Notes>;
   }
 
   /** Throws `OutOfMemoryError` if the plan is past the limits, whatever is free. */

@@ -126,7 +126,7 @@ describe("samples", async () => {
   it.each([
     ["a cut", 'P=? [ F contains("c") ]', { topK: 3 }],
     ["a low temperature", 'P=? [ F contains("c") ]', { temperature: 0.01 }],
-    ["a threshold at an end", "P>=1 [ X X done ]", {}],
+    ["a threshold at an end", "P>=1 [ F<=2 done ]", {}],
     ["an inner operator", 'P>=0.1 [ X P>=0.3 [ F contains("c") ] ]', {}],
     ["the tree", 'P=? [ F contains("c") ]', { method: "exact" }],
   ])("stay in float64 for %s", async (_, formula, property) => {

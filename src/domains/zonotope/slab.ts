@@ -9,18 +9,16 @@
 
 import type { Tensor } from "../../../kernels/tensor.js";
 import { Approx } from "../approx.js";
-import type { Region, Slab } from "../region.js";
+import { movingRows, type Region, type Slab } from "../region.js";
 
 /** For an axis of length 1. More is flatter, but wider across. This measured best for five slabs. */
 const LAMBDA = 5;
 
 /** The s, b and k above, as scalars. */
-export function flattened(
-  { positions, norm, centre, radius }: Region,
-  { axis, middle, half }: Slab,
-): Record<"shift" | "reach" | "dent", Approx> {
+export function flattened(region: Region, { axis, middle, half }: Slab): Record<"shift" | "reach" | "dent", Approx> {
+  const { positions, norm, centre, radius } = region;
   const square = (x: Tensor): Approx => Approx.of(x).apply("square");
-  const q = square(axis.rows(positions)).sum(-1, -2).reshape([]).mul(LAMBDA).add(1);
+  const q = square(movingRows(region, axis)).sum(-1, -2).reshape([]).mul(LAMBDA).add(1);
   const ball = square(radius).mul(positions.length * (norm === "inf" ? centre.shape[1] : 1));
   return {
     shift: Approx.of(middle).mul(LAMBDA).div(q),
