@@ -136,6 +136,25 @@ export interface Decider {
 /** Rows that share the device for longer than this are too large to gain by it. */
 const SHARED_SECONDS = 4;
 
+/** Texts with as many tokens share their compiled programs, so they run in turn, and up to `width` of them together. */
+async function groupsOf(model: Model, rows: readonly Row[], width: number, signal?: AbortSignal): Promise<number[][]> {
+  const lengths: number[] = [];
+  for (const row of rows) {
+    signal?.throwIfAborted();
+    // A row that cannot be read is reported when it runs.
+    const encoded =
+      "text" in row ? await model.tokenizer?.encode(row.text, row.pair).catch(() => undefined) : undefined;
+    lengths.push(encoded?.ids.length ?? 0);
+  }
+  const groups: number[][] = [];
+  for (const i of range(rows.length).sort((a, b) => lengths[a] - lengths[b])) {
+    const last = groups.at(-1);
+    if (last && last.length < width && lengths[last[0]] === lengths[i]) last.push(i);
+    else groups.push([i]);
+  }
+  return groups;
+}
+
 export async function decideData(
   model: Model,
   property: DataProperty,
@@ -181,20 +200,16 @@ export async function decideData(
       return { line, text: "text" in row ? row.text : undefined, error: error.message };
     }
   };
-  // Texts of one length share their compiled programs, so they run together.
-  const lengths = rows.map((row) => ("text" in row ? row.text.split(" ").length : 0));
-  const order = range(rows.length).sort((a, b) => lengths[a] - lengths[b]);
   // A row that is decided has lost nothing by sharing time and memory. A search could have, and edits have batches already.
   let isSharing = width > 1 && single.kind === "robustness" && single.eps !== undefined;
   try {
-    for (let first = 0; first < order.length; first += width) {
+    for (const [turn, group] of (await groupsOf(model, rows, width, signal)).entries()) {
       // A row that cannot be run waits for nothing, and a long run of them would keep a signal from arriving.
-      if (isPausePoint(first)) await setImmediate();
+      if (isPausePoint(turn)) await setImmediate();
       signal?.throwIfAborted();
-      const group = order.slice(first, first + width);
       const shared = isSharing ? await together(group.map((i) => run(rows[i], SHARED_SECONDS))) : [];
       // The first rows pay for compiling.
-      isSharing &&= first === 0 || shared.every(({ reason }) => reason !== "timeout");
+      isSharing &&= turn === 0 || shared.every(({ reason }) => reason !== "timeout");
       for (const [place, i] of group.entries()) {
         results[i] = shared[place] && shared[place].verdict !== "unknown" ? shared[place] : await run(rows[i]);
         done++;

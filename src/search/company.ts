@@ -32,7 +32,7 @@ export class Company {
 
   constructor(
     private readonly plan: Plan,
-    device: Device,
+    private readonly device: Device,
   ) {
     this.work = plan.steps.reduce((sum, step) => sum + workOf(step), 0);
     this.most = isStackable(plan) ? Math.min(MOST_COPIES, (device.flops * SEGMENT_SECONDS) / this.work) : 1;
@@ -46,28 +46,37 @@ export class Company {
     return answer;
   }
 
-  /** Stacks are powers of two, so that a plan has few of them. */
+  /** A power of two, so that a plan has few stacks. On a GPU, spare copies cost less than another program. */
+  private copiesFor(count: number): number {
+    const most = 2 ** Math.floor(Math.log2(this.most));
+    if (this.device.processor === "cpu") return Math.min(most, 2 ** Math.floor(Math.log2(count)));
+    const known = [...this.stacks.keys()].filter((copies) => copies >= count && copies <= most);
+    return known.length > 0 ? Math.min(...known) : Math.min(most, 2 ** Math.ceil(Math.log2(count)));
+  }
+
   private async serve(requests: Request[]): Promise<(Outputs | undefined)[]> {
     const answers: (Outputs | undefined)[] = [];
     while (Math.min(requests.length, this.most) >= 2) {
-      const some = requests.splice(0, 2 ** Math.floor(Math.log2(Math.min(requests.length, this.most))));
+      const copies = this.copiesFor(requests.length);
+      const some = requests.splice(0, copies);
       // One call's abort or memory limit is not the others'. Alone, each meets only its own failure.
       const alone = (error: unknown): undefined[] => {
-        if (error instanceof OutOfMemoryError) this.most = some.length / 2;
+        if (error instanceof OutOfMemoryError) this.most = copies / 2;
         return some.map(() => undefined);
       };
-      answers.push(...(await this.runStacked(some).catch(alone)));
+      answers.push(...(await this.runStacked(some, copies).catch(alone)));
     }
     return [...answers, ...requests.map(() => undefined)];
   }
 
-  private async runStacked(requests: readonly Request[]): Promise<Outputs[]> {
-    const [plan, stacks, copies] = [this.plan, this.stacks, requests.length];
+  private async runStacked(requests: readonly Request[], copies: number): Promise<Outputs[]> {
+    const { plan, stacks } = this;
     if (!stacks.has(copies)) stacks.set(copies, stack(plan, copies));
     const inputs = [...plan.inputs].map(([name, buffer]) => {
       const { size } = plan.buffers[buffer];
       const all = new Float64Array(copies * size);
-      for (const [i, request] of requests.entries()) {
+      for (let i = 0; i < copies; i++) {
+        const request = requests[i % requests.length];
         if (request.inputs[name].length !== size) throw new RangeError(`input ${name} must have ${size} values`);
         all.set(request.inputs[name], i * size);
       }
@@ -75,7 +84,7 @@ export class Company {
     });
     const signal = AbortSignal.any(requests.map((request) => request.signal));
     const outputs = await requests[0].run(stacks.get(copies) as Plan, Object.fromEntries(inputs), signal);
-    return range(copies).map((i) =>
+    return range(requests.length).map((i) =>
       Object.fromEntries(
         [...plan.outputs].map(([name, { size }]) => [name, outputs[name].slice(i * size, (i + 1) * size)]),
       ),

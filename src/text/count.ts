@@ -4,11 +4,11 @@
 import { isPausePoint, type Task } from "../../kernels/task.js";
 import type { Site } from "./edits.js";
 
-/** A character of one spelling of one stretch of the text. After a stretch's last, any spelling of the next may start. */
+/** A character of some spellings of one stretch of the text. After a stretch's last, any spelling of the next may start. */
 interface Place {
   readonly character: string;
   /** The places that may follow, each with the edits that going there costs. */
-  next: Ways;
+  readonly next: [place: number, edits: number][];
 }
 
 type Ways = readonly (readonly [place: number, edits: number])[];
@@ -24,15 +24,28 @@ function placesOf(text: string, sites: readonly Site[]): Place[] {
   const places: Place[] = [{ character: "", next: [] }];
   let ends = [places[0]];
   for (const spellings of [...stretches, [text.slice(done)]].filter(([own]) => own)) {
-    const starts: [number, number][] = [];
-    for (const end of ends) end.next = starts;
-    ends = spellings.map((spelling, i) => {
-      starts.push([places.length, Number(i > 0)]);
-      for (const character of spelling) places.push({ character, next: [[places.length + 1, 0]] });
-      return places[places.length - 1];
+    // Substitutes that start alike share their places, or each end would lead to every one of them.
+    const known = new Map<string, number>();
+    const start: Place = { character: "", next: [] };
+    const last = spellings.map((spelling, i) => {
+      const cost = Number(i > 0);
+      let [place, at] = [start, -1 - cost];
+      for (const character of spelling) {
+        const key = `${at} ${character}`;
+        if (!known.has(key)) {
+          known.set(key, places.length);
+          place.next.push([places.length, place === start ? cost : 0]);
+          places.push({ character, next: [] });
+        }
+        at = known.get(key) as number;
+        place = places[at];
+      }
+      return place;
     });
+    for (const end of ends) for (const way of start.next) end.next.push(way);
+    ends = [...new Set(last)];
   }
-  for (const end of ends) end.next = [[places.length, 0]];
+  for (const end of ends) end.next.push([places.length, 0]);
   return places;
 }
 
