@@ -11,7 +11,7 @@ import { Tensor } from "../kernels/tensor.js";
 import { uniform } from "../src/search/random.js";
 
 export interface Rates {
-  /** Operations a second, for one large product and for a batch of small ones. */
+  /** Operations a second at best, for one large product and for a batch of small ones. */
   readonly largeGemm: number;
   readonly smallGemm: number;
   /** Bytes a second that a fused map and reduction reads. */
@@ -26,7 +26,7 @@ const data = (shape: number[]): Tensor =>
 /** Long enough for the cpu backend to start its threads. */
 const WARM_UP_MILLISECONDS = 1500;
 
-/** The mean seconds of one warm run. Only one row is read back. */
+/** The least seconds of a warm run. Only one row is read back. */
 async function secondsOf(y: Tensor, device: Device): Promise<number> {
   const program = new Program(finish(compile({ y: y.view([1], [0]) })), device);
   for (const end = performance.now() + WARM_UP_MILLISECONDS; performance.now() < end; ) await program.run({});
@@ -34,11 +34,11 @@ async function secondsOf(y: Tensor, device: Device): Promise<number> {
   const benchmark = new Benchmark({ fn, defer: true, maxTime: 1, minSamples: 5 });
   await new Promise((resolve) => benchmark.on("complete", resolve).run());
   program.dispose();
-  return benchmark.stats.mean;
+  return Math.min(...benchmark.stats.sample);
 }
 
 export async function measureKernels(device: Device): Promise<Rates> {
-  const [large, batch, small, launches] = [device.processor === "gpu" ? 8192 : 1024, 64, 128, 200];
+  const [large, batch, small, launches] = [device.processor === "gpu" ? 8192 : 2048, 64, 128, 200];
   const [square, stack] = [data([large, large]), data([batch, small, small])];
   const chain = range(launches).reduce((x) => x.mul(0.5).sum(0).expand([2, 8]), data([2, 8]));
   return {

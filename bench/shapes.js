@@ -1,4 +1,4 @@
-// Times bounds and sampling at the shapes of large models, for a machine that cannot be given the real ones.
+// Times bounds, edits and sampling at the shapes of large models, for a machine that cannot be given the real ones.
 // The weights are seeded, and every layer has the same ones. ZONOCERT_BENCH_LAYERS overrides the depth.
 
 import { join } from "node:path";
@@ -51,7 +51,30 @@ const sampling = (horizon) => ({
   },
 });
 
+const words = (count) => range(count).map((i) => `${i + 2}`);
+const edits = (each) => ({
+  name: `${20 * each} variants of 20 tokens`,
+  // No output leaves so wide a range, so every variant runs.
+  property: {
+    kind: "edits",
+    text: words(20).join(" "),
+    variants: () => words(each),
+    maxEdits: 1,
+    label: 0,
+    range: [-1e9, 1e9],
+  },
+});
+
+const wordsAsTokens = (vocabulary) => ({
+  ...tokenizerOf(["0"]),
+  pre_tokenizer: { type: "WhitespaceSplit" },
+  decoder: null,
+  model: { type: "WordLevel", unk_token: "1", vocab: Object.fromEntries(range(vocabulary).map((id) => [id, id])) },
+});
+
 const CASES = [
+  ["DistilBERT", "BERT", { ...BASE, layers: 6 }, 1002, [bound(7, "zonotope"), edits(1000)]],
+  ["distilgpt2", "GPT-2", { ...BASE, layers: 6 }, 50257, [sampling(24)]],
   ["BERT-base", "BERT", BASE, 1000, [bound(16, "zonotope"), bound(16, "joint"), bound(128, "zonotope")]],
   ["GPT-2 medium", "GPT-2", LARGE, 50257, [bound(10, "zonotope"), sampling(12)]],
   ["T5-large", "T5", LARGE, 32128, [bound(10, "zonotope"), sampling(8)]],
@@ -64,7 +87,7 @@ it("times large shapes", async () => {
     const files = FAMILIES[family](Object.assign(new SharingWriter(), { shape: { ...shape, layers } }), vocabulary);
     const path = saved(join(folder, name), {
       ...files,
-      "tokenizer.json": tokenizerOf(range(vocabulary).map((id) => ` ${id}`)),
+      "tokenizer.json": wordsAsTokens(vocabulary),
     });
     for (const { name: own, domain, property } of cases) {
       const [model, results] = [await loadModel(path), []];

@@ -17,7 +17,10 @@ export interface RunOptions extends FetchOptions {
   readonly device?: number;
   /** `auto` climbs from the cheapest until one proves. */
   readonly domain?: DomainName | "auto";
-  /** Of a bound's large products. `float32` is sound too: it is faster where float64 is slow, and proves less. */
+  /**
+   * Of large products. By default bounds are float64, and a large model's variants and samples are float32. A `float32`
+   * bound is sound too: it is faster where float64 is slow, and proves less.
+   */
   readonly precision?: Precision;
   /** Seconds, after which the call resolves with what it has. The default is 600. */
   readonly timeout?: number;

@@ -88,7 +88,11 @@ export const withRunOptions = (command: Command, hasDomain = true): Command =>
   )
     .option(...BACKEND_FLAG)
     .option(...DEVICE_FLAG)
-    .option("--precision <name>", "of large products: float64 (the default) or float32", parseName)
+    .option(
+      "--precision <name>",
+      "of large products: float64 or float32 (default: float64, but for variants and samples)",
+      parseName,
+    )
     .option("--timeout <seconds>", "stop with the best result so far (default: 600)", parseNumber)
     .option("--max-memory <size>", "a limit on tensors, such as 4GiB (default: what is free)")
     .option("--seed <n>", "seeds attacks and samples (default: 0)", parseNumber);

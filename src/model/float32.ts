@@ -9,7 +9,7 @@ import type { Model } from "./model.js";
 /** A model with fewer weights gains less than a second plan costs. */
 const LEAST_WEIGHTS = 2 ** 20;
 
-/** An output is trusted to this share of the outputs' size, or of 1. Real models stay a hundred times nearer. */
+/** An output is trusted to this share of the outputs' size, or of 1. Five pretrained models were at least 24 times nearer. */
 export const FLOAT32_TRUST = 2 ** -10;
 
 /** A check must find float32 this many times nearer than it is trusted to be. */
