@@ -14,6 +14,8 @@ export default defineConfig({
     include: ["test/**/*.test.ts"],
     // The files already run side by side.
     env: { ZONOCERT_THREADS: "1" },
+    // Planning makes graphs that outlive a small young generation, and copying them took a quarter of the time.
+    execArgv: ["--min-semi-space-size=128", "--max-semi-space-size=128"],
     maxWorkers: "100%",
     sequence: { sequencer: LongestFirst },
     testTimeout: 180_000,
