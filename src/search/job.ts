@@ -115,6 +115,11 @@ export class Job {
     }
   }
 
+  /** Loads the plan for a later run, freeing idle programs as need be. Throws `OutOfMemoryError` if it does not fit. */
+  makeRoom(plan: Plan): void {
+    this.options.cache.giveBack(this.load(plan));
+  }
+
   private async runAlone<Output extends string>(
     plan: Plan<Output>,
     inputs: Record<string, Values>,
