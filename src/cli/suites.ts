@@ -26,6 +26,12 @@ const WORKERS_FLAG = [
   parseNumber,
 ] as const;
 
+const STACK_FLAG = [
+  "--stack <n>",
+  "how many instances of one model a process holds at once (default: 16 on a GPU, 1 on the CPU)",
+  parseNumber,
+] as const;
+
 /** A category's name is cut to this length. */
 const LONGEST_CATEGORY = 48;
 
@@ -60,6 +66,7 @@ export function addSuites(program: Command): void {
     .argument("<file>", "a suite in JSON or JSON Lines, an instances.csv, or with --model a CyberSecEval prompt set")
     .requiredOption("--out <folder>", "where to write results.csv and results.jsonl")
     .option(...WORKERS_FLAG)
+    .option(...STACK_FLAG)
     .addOption(queueOption("at which workers on any machines take the instances"))
     .option(...JSON_FLAG);
   withRunOptions(suite)
@@ -87,6 +94,7 @@ export function addSuites(program: Command): void {
     .addOption(queueOption("from which to take instances").makeOptionMandatory())
     .option("--folder <path>", "what a suite's relative paths start from here (default: the suite file's folder)")
     .option(...WORKERS_FLAG)
+    .option(...STACK_FLAG)
     .option(...BACKEND_FLAG)
     .option(...DEVICE_FLAG)
     .action((options: WorkerOptions) =>

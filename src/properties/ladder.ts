@@ -118,9 +118,15 @@ export class Ladder {
 
   /** Whether a bound by this method can still be had. */
   affords(method: Method): boolean {
-    const shortage = this.shortages.get(method) ?? this.obstacle(method);
-    if (shortage) this.shortages.set(method, shortage);
-    return !shortage;
+    const obstacle = !this.shortages.has(method) && this.obstacle(method);
+    if (obstacle) this.passOver(method, obstacle);
+    return !this.shortages.has(method);
+  }
+
+  /** A result may not show it, and a caller that runs several at once needs to know. */
+  private passOver(method: Method, shortage: Shortage): void {
+    this.shortages.set(method, shortage);
+    this.instance.job.options.onProgress({ stage: "prepare", fraction: 0, shortage: shortage.reason });
   }
 
   /** Gives up at the first slab that proves nothing, as the others' boxes say nothing of it. */
@@ -157,7 +163,7 @@ export class Ladder {
         const less = Math.min(room, widest) / ROOM_STEP;
         this.rooms.set(method, less);
         if (!(less * MOST_CHUNKS > widest))
-          this.shortages.set(method, { reason: "memory", detail: `does not fit in memory: ${error.message}` });
+          this.passOver(method, { reason: "memory", detail: `does not fit in memory: ${error.message}` });
       }
     }
     return undefined;

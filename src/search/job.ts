@@ -22,6 +22,8 @@ export interface Progress {
   readonly counts?: Readonly<Record<string, number>>;
   /** For safety, the bounds so far on the formula's first P or E. */
   readonly probability?: { readonly lower: number; readonly upper: number };
+  /** What a method has just been passed over for lack of. */
+  readonly shortage?: "memory" | "timeout";
   /** In a radius search, what is known so far. */
   readonly radius?: { readonly certified: number; readonly falsified?: number };
 }

@@ -1,4 +1,4 @@
-// The process in which instances run, one at a time. Whatever one does to it costs no other.
+// The process in which instances run. Those that it holds at once have one model.
 
 import { cpus } from "node:os";
 import { Worker } from "node:worker_threads";
@@ -12,7 +12,7 @@ import type { Progress } from "../search/job.js";
 import { version } from "../version.js";
 import type { Entry } from "./entries.js";
 import { Hasher, located, mapPaths } from "./files.js";
-import type { Hardware, Message, Outcome, Task } from "./pool.js";
+import type { Ending, Hardware, Message, Order } from "./worker.js";
 
 /** Beside the models of the newest instance, others stay loaded while their files are within these limits. */
 const [KEPT_BYTES, KEPT_MODELS] = [2 ** 26, 64];
@@ -46,7 +46,10 @@ async function withModels(entry: Entry, own: string): Promise<{ model: Model; pr
   };
 }
 
-async function run({ entry: listed, folder, hashes }: Task): Promise<Outcome> {
+/** Instances load one after another, so that those of one model share one copy of it, and with that its plans. */
+let loading: Promise<unknown> = Promise.resolve();
+
+async function run({ id, entry: listed, folder, hashes, maxMemory }: Order): Promise<Ending> {
   const entry = await located(listed, folder);
   const { name, model: _, tokenizer, ...rest } = entry;
   /** A failure is no `InputError`, since it is this machine's and not the instance's. */
@@ -55,25 +58,38 @@ async function run({ entry: listed, folder, hashes }: Task): Promise<Outcome> {
     for (const part of ["model", "property"] as const)
       if (found[part] !== hashes[part]) throw new Error(`the worker's files for the ${part} differ from the suite's`);
   };
-  // A worker outlives a suite, and the next may have a newer commit of a model.
-  await expectSameFiles().catch(() => {
-    hasher.refresh();
-    return expectSameFiles();
-  });
-  const { model, property } = await withModels(entry, hashes.model);
-  let row: number | undefined;
-  const onProgress = ({ rows }: Progress): void => {
-    if (rows && rows.done !== row) send({ kind: "begun" });
-    row = rows?.done;
+  const load = async (): ReturnType<typeof withModels> => {
+    // A worker outlives a suite, and the next may have a newer commit of a model.
+    await expectSameFiles().catch(() => {
+      hasher.refresh();
+      return expectSameFiles();
+    });
+    return withModels(entry, hashes.model);
   };
-  send({ kind: "begun" });
-  const options = { ...hardware, ...rest, maxMemory: rest.maxMemory ?? hardware.maxMemory, model, onProgress };
+  const own = loading.then(load);
+  loading = own.then(
+    () => {},
+    () => {},
+  );
+  const { model, property } = await own;
+  let row: number | undefined;
+  let isShort = false;
+  const onProgress = ({ rows, shortage }: Progress): void => {
+    if (rows && rows.done !== row) send({ id, kind: "begun" });
+    row = rows?.done;
+    isShort ||= shortage !== undefined;
+  };
+  send({ id, kind: "begun" });
+  const options = { ...hardware, ...rest, maxMemory: rest.maxMemory ?? maxMemory, model, onProgress };
   const result = await (property.kind === "case"
     ? runCase({ ...options, property })
     : certify({ ...options, property }));
   // A file may have been replaced before it was read.
   await expectSameFiles();
-  return { result };
+  // At one radius, a proof or a witness is all that was asked for. A search or a box can always be better.
+  const isSettled = result.kind === "robustness" && "eps" in result && result.verdict !== "unknown";
+  isShort ||= result.reason === "timeout" || result.reason === "memory";
+  return { outcome: { result }, isHeldBack: isShort && !isSettled };
 }
 
 // A process that hangs cannot see its parent go, so a thread looks out for that.
@@ -86,14 +102,14 @@ try {
   const { device } = await resolveOptions(hardware);
   const machine = `${cpus()[0]?.model} × ${cpus().length}, ${device.description}`;
   const ran = { machine, versions: { zonocert: version, node: process.versions.node } };
-  process.on("message", async (task: Task) => {
-    const outcome = await run(task).catch((error) => ({
-      error: messageOf(error),
-      isFault: !(error instanceof InputError),
-    }));
-    send({ kind: "done", outcome: { ...ran, ...outcome } });
+  process.on("message", async (order: Order) => {
+    const { outcome, isHeldBack } = await run(order).catch((error): Ending => {
+      const isFault = !(error instanceof InputError);
+      return { outcome: { error: messageOf(error), isFault }, isHeldBack: isFault };
+    });
+    send({ id: order.id, kind: "done", outcome: { ...ran, ...outcome }, isHeldBack });
   });
-  send({ kind: "ready", backend: device.name, gpus: device.gpus, bytes: device.availableBytes() });
+  send({ id: 0, kind: "ready", backend: device.name, gpus: device.gpus, bytes: device.availableBytes() });
 } catch (error) {
-  send({ kind: "done", outcome: { error: messageOf(error), isFault: true } });
+  send({ id: 0, kind: "done", outcome: { error: messageOf(error), isFault: true }, isHeldBack: true });
 }

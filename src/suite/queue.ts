@@ -6,7 +6,15 @@ import type { Redis } from "ioredis";
 import { InputError, messageOf } from "../errors.js";
 import { checkOptions } from "../options.js";
 import { expectFields, isString, optional } from "../validate.js";
-import { checkPool, type Executor, type Outcome, type PoolOptions, startPool, type Task } from "./pool.js";
+import {
+  checkPool,
+  type Executor,
+  type Outcome,
+  POOL_OPTIONS,
+  type PoolOptions,
+  startPool,
+  type Task,
+} from "./pool.js";
 
 export interface WorkerOptions extends PoolOptions {
   /** A redis:// or rediss:// URL. */
@@ -92,7 +100,14 @@ export async function openQueue(url: string): Promise<Executor> {
 
 /** Answers the instances on a queue. Those that it has when it stops go to other workers. */
 export async function runWorker(options: WorkerOptions): Promise<void> {
-  expectFields(options, "the argument of runWorker()", ["queue", "folder", "workers", "backend", "device", "signal"]);
+  expectFields(options, "the argument of runWorker()", [
+    "queue",
+    "folder",
+    ...POOL_OPTIONS,
+    "backend",
+    "device",
+    "signal",
+  ]);
   const { queue, folder, signal = new AbortController().signal } = options;
   optional("folder", folder, "a path", isString);
   checkOptions(options);
@@ -101,6 +116,8 @@ export async function runWorker(options: WorkerOptions): Promise<void> {
   try {
     const pool = await startPool(options);
     const answer = async ({ data }: { data: Task }): Promise<Outcome> => {
+      // What it takes and cannot start is kept from the other machines, and the next instance is likely to be like this one.
+      worker.concurrency = pool.widthFor(data);
       const outcome = await pool.run({ ...data, folder: folder ?? data.folder });
       if (!outcome.isFault) return outcome;
       // Failing is quick, and would otherwise take the whole queue from the workers that do not.
@@ -109,7 +126,7 @@ export async function runWorker(options: WorkerOptions): Promise<void> {
     };
     const worker = new Worker<Task, Outcome>(NAME, answer, {
       connection,
-      concurrency: pool.width,
+      concurrency: pool.widthFor(),
       lockDuration: LOCK,
       stalledInterval: LOCK / 2,
       maxStalledCount: MOST_LOSSES,

@@ -12,7 +12,7 @@ import { CASES_FIELDS, type CasesProperty, checkCases } from "./cases.js";
 import { type Entry, type Reading, readEntries, SETTINGS, type Settings } from "./entries.js";
 import { Hasher, type Hashes, located, mapPaths, sha256 } from "./files.js";
 import { FORMAT, Journal, type Stored } from "./journal.js";
-import { checkPool, type Executor, type Outcome, type PoolOptions, startPool } from "./pool.js";
+import { checkPool, type Executor, type Outcome, POOL_OPTIONS, type PoolOptions, startPool } from "./pool.js";
 import { openQueue } from "./queue.js";
 import type { Rate } from "./rates.js";
 
@@ -133,17 +133,17 @@ function check(options: SuiteOptions): void {
   expectFields(options, "the argument of runSuite()", [
     "file",
     "out",
-    "workers",
+    ...POOL_OPTIONS,
     "queue",
     "model",
     ...CASES_FIELDS,
     ...RUN_OPTIONS,
   ]);
-  const { file, out, queue, workers, backend, device } = options;
+  const { file, out, queue, workers, stack, backend, device } = options;
   for (const [name, path] of Object.entries({ file, out })) expectThat(typeof path === "string", name, "a path", path);
-  if (queue !== undefined && given(workers, backend, device) > 0)
+  if (queue !== undefined && given(workers, stack, backend, device) > 0)
     throw new InputError(
-      "with a queue, which ZONOCERT_QUEUE may have set, each worker chooses its own workers, backend and device",
+      "with a queue, which ZONOCERT_QUEUE may have set, each worker chooses its own workers, stack, backend and device",
     );
   checkOptions(options);
   checkPool(options);
