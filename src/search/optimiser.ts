@@ -29,24 +29,27 @@ export interface Reached {
 }
 
 export class Optimiser {
-  /** Of each layer, and then of the margins. */
+  /** Of each layer's parameters, and then of the margins' if any clause has several. */
   private readonly widths: number[];
+  private readonly isMixed: boolean;
   private readonly recurrences = new Map<number, Recurrence>();
   readonly neurons: number;
 
-  constructor(private readonly problem: Pick<Problem, "skeleton" | "balls" | "job">) {
+  constructor(private readonly problem: Pick<Problem, "skeleton" | "balls" | "clauses" | "job">) {
     const { layers, margins } = problem.skeleton;
-    this.widths = [...layers, margins].map(({ size }) => size);
+    this.isMixed = problem.clauses.some(({ length }) => length > 1);
+    this.widths = [...layers, ...(this.isMixed ? [margins] : [])].map(({ size }) => size);
     this.neurons = layers.reduce((sum, { size }) => sum + size, 0);
   }
 
   private async recurrence(size: number): Promise<Recurrence> {
+    const { isMixed } = this;
     const { skeleton, balls, job } = this.problem;
     let known = this.recurrences.get(size);
     if (!known) {
       const plan = await job.plan(freshKey(), function* () {
         yield;
-        return ascend(skeleton, balls, size);
+        return ascend(skeleton, balls, size, isMixed);
       });
       const zeroed = [...plan.inputs.keys()].filter((name) => plan.outputs.has(name) && !name.startsWith("parameters"));
       known = new Recurrence(job, plan, ["schedule"], zeroed);
@@ -58,8 +61,11 @@ export class Optimiser {
   /** The plan's inputs. The first part fills the rows that are left over. */
   private spread(starts: readonly Start[], size: number): Record<string, Float64Array> {
     const { widths, neurons } = this;
+    const { layers, margins } = this.problem.skeleton;
     const rows = range(size).map((i) => starts[i] ?? starts[0]);
-    const inputs: Record<string, Float64Array> = {};
+    const inputs: Record<string, Float64Array> = { clause: new Float64Array(size * margins.size) };
+    for (const [i, { clause }] of rows.entries())
+      for (const margin of clause) inputs.clause[i * margins.size + margin] = 1;
     let end = 0;
     for (const [k, width] of widths.entries()) {
       const columns = (field: "ranges" | "parameters", from: number): Float64Array => {
@@ -68,13 +74,9 @@ export class Optimiser {
         return values;
       };
       inputs[`parameters ${k}`] = columns("parameters", end);
-      if (k < widths.length - 1) {
+      if (k < layers.length) {
         inputs[`lower ${k}`] = columns("ranges", end);
         inputs[`negated ${k}`] = columns("ranges", neurons + end);
-      } else {
-        inputs.clause = new Float64Array(size * width);
-        for (const [i, { clause }] of rows.entries())
-          for (const margin of clause) inputs.clause[i * width + margin] = 1;
       }
       end += width;
     }
@@ -86,7 +88,7 @@ export class Optimiser {
     const { widths, neurons, problem } = this;
     const [constants, slopes] = [read("best constant"), read("best coefficients")];
     const parameters = widths.map((_, k) => read(`best parameters ${k}`));
-    const weights = widths.slice(0, -1).map((_, k) => read(`best weights ${k}`));
+    const weights = problem.skeleton.layers.map((_, k) => read(`best weights ${k}`));
     return (row) => {
       // A step that is not finite reaches all that its row keeps, through the comparison of the bounds.
       if (!Number.isFinite(constants[row])) return undefined;
@@ -101,7 +103,7 @@ export class Optimiser {
       return {
         constant: constants[row],
         coefficients: rowOf(slopes, row, problem.skeleton.symbols.length),
-        parameters: gathered(parameters, new Float32Array(neurons + widths[widths.length - 1])),
+        parameters: gathered(parameters, new Float32Array(neurons + problem.skeleton.margins.size)),
         weights: gathered(weights, new Float64Array(neurons)),
       };
     };

@@ -78,7 +78,7 @@ it.runIf(process.platform === "linux")("loses no instance to a worker that dies 
 it("records a shortage only from a run alone, even one that the result does not show", async () => {
   const { bytes } = transformer({ activation: "relu" });
   const property = { kind: "bounds", input: { data: [...noise(24, 1)], shape: [4, 6] }, positions: [1], eps: 0.01 };
-  const limits = [15, 15.5, 16, 16.5, 17, 20].map((bits) => ({ name: `${bits}`, maxMemory: 2 ** bits }));
+  const limits = [0, 15.5, 16, 16.5, 20].map((bits) => ({ name: `${bits}`, maxMemory: 2 ** bits }));
   const listed = [{ defaults: { model: "net.onnx", property } }, ...limits, { name: "late", timeout: 1e-9 }];
   const own = saved(join(folder, "short"), { "net.onnx": bytes, "suite.jsonl": lines(listed) });
   await runSuite({ file: join(own, "suite.jsonl"), out: own, stack: 8 });

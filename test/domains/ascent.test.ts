@@ -23,13 +23,18 @@ const layer = {
 const WHOLE = Float64Array.from([...layer.lower, ...layer.upper.map((end) => -end)]);
 
 /** Two margins that are negative everywhere, so that no ascent ends early. The second is times `scale`. */
-function setUp(scale = 1) {
+function setUp({ scale = 1, clauses = [[0], [1], [0, 1]] } = {}) {
   const outer = noise(2 * NEURONS, 3).map((weight, i) => (i < NEURONS ? weight : weight * scale));
   const margins = rows(2, [new Float64Array(2 * INPUTS), outer], Float64Array.of(-50, -50 * scale));
   const skeleton = { symbols: range(INPUTS), inputs: INPUTS, layers: [layer], margins };
   const [cache, { signal }] = [new ProgramCache(), new AbortController()];
   const job = new Job({ device, cache, signal, maxMemory: 1 / 0, onProgress: () => {} });
-  return { cache, job, margins, optimiser: new Optimiser({ skeleton, balls: { norm: "inf", positions: [0] }, job }) };
+  return {
+    cache,
+    job,
+    margins,
+    optimiser: new Optimiser({ skeleton, balls: { norm: "inf", positions: [0] }, clauses, job }),
+  };
 }
 
 const startOf = (clause, value = 0.5, ranges = WHOLE) => ({
@@ -40,13 +45,17 @@ const startOf = (clause, value = 0.5, ranges = WHOLE) => ({
 
 afterEach(() => vi.restoreAllMocks());
 
-it.each([1, 20])("bounds a split part from parameters out of their ranges, in %i steps", async (steps) => {
-  const { optimiser, margins } = setUp();
+it.each([
+  [1, [[0], [0, 1]]],
+  [20, [[1], [0, 1]]],
+  [20, [[0], [1]]],
+])("bounds a split part from parameters out of their ranges: %i steps, clauses %j", async (steps, clauses) => {
+  const { optimiser, margins } = setUp({ clauses });
   const split = WHOLE.with(0, 0).with(NEURONS + 1, 0);
   const starts = range(32).map((seed) => ({
-    clause: [[0], [1], [0, 1]][seed % 3],
+    clause: clauses[seed % 2],
     ranges: split,
-    parameters: Float32Array.from(noise(NEURONS + 2, seed), (value) => value * 10 ** (seed % 4)),
+    parameters: Float32Array.from(noise(NEURONS + 2, seed), (value) => value * 10 ** (seed % 5)),
   }));
   const points = range(9 ** INPUTS)
     .map((i) => range(INPUTS).map((e) => (Math.floor(i / 9 ** e) % 9) / 4 - 1))
@@ -92,7 +101,7 @@ it.each([Number.NaN, 1 / 0])("keeps %d to its own part, and out of the next batc
 });
 
 it("keeps a part's first bound if its gradient overflows", async () => {
-  const { optimiser } = setUp(1e170);
+  const { optimiser } = setUp({ scale: 1e170, clauses: [[0], [1]] });
   const starts = [startOf([0]), startOf([1])];
   const [first, later] = [await optimiser.run(starts, 4, 1), await optimiser.run(starts, 4, 5)];
   expect(first[1].best).toBeDefined();

@@ -35,12 +35,12 @@ function scaleOf({ layers, margins }: Skeleton): number {
 
 /**
  * For `size` regions. Layer k has the inputs `lower k`, `negated k` and `parameters k`: each neuron's α, or its β once it
- * has a sign. The last parameters weigh the margins, of which `clause` marks some with 1.
+ * has a sign. `clause` marks some margins with 1. If it may mark several, it `isMixed`, and a last set of parameters weighs them.
  *
  * Gives this step's `bound`, and under their own names the next values of the inputs that change. Those named `best …`
  * are of the step with the highest bound. All but the parameters must start at 0.
  */
-export function ascend(skeleton: Skeleton, balls: Balls, size: number): Record<string, Tensor> {
+export function ascend(skeleton: Skeleton, balls: Balls, size: number, isMixed: boolean): Record<string, Tensor> {
   const { layers, margins, symbols } = skeleton;
   const input = (name: string, width: number): Tensor => Tensor.input(name, [size, 1, width]);
   const [schedule, scale] = [Tensor.input("schedule", [2]), scaleOf(skeleton)];
@@ -54,15 +54,15 @@ export function ascend(skeleton: Skeleton, balls: Balls, size: number): Record<s
   });
   const clause = input("clause", margins.size);
   const shares = input(`parameters ${layers.length}`, margins.size).max(0).add(LEAST_WEIGHT).mul(clause);
-  const mix = shares.div(shares.sum(-1));
+  const mix = isMixed ? shares.div(shares.sum(-1)) : clause;
   const pass = backward(skeleton, mixOf(margins, mix), choices);
   const bound = overRegion(pass, skeleton, balls);
 
-  const parameters = [...choices.map(({ alpha }) => alpha), mix];
+  const parameters = [...choices.map(({ alpha }) => alpha), ...(isMixed ? [mix] : [])];
   const ascents = gradients(bound, parameters);
   // Raising every weight of a mix alike changes nothing.
   const ofMix = ascents[layers.length];
-  ascents[layers.length] = ofMix.sub(ofMix.mul(mix).sum(-1)).mul(clause);
+  if (isMixed) ascents[layers.length] = ofMix.sub(ofMix.mul(mix).sum(-1)).mul(clause);
 
   const next: Record<string, Tensor> = { bound };
   const update = (name: string, width: number, change: (old: Tensor) => Tensor): Tensor => {
