@@ -58,15 +58,12 @@ async function run({ id, entry: listed, folder, hashes, maxMemory }: Order): Pro
     for (const part of ["model", "property"] as const)
       if (found[part] !== hashes[part]) throw new Error(`the worker's files for the ${part} differ from the suite's`);
   };
-  const load = async (): ReturnType<typeof withModels> => {
-    // A worker outlives a suite, and the next may have a newer commit of a model.
-    await expectSameFiles().catch(() => {
-      hasher.refresh();
-      return expectSameFiles();
-    });
-    return withModels(entry, hashes.model);
-  };
-  const own = loading.then(load);
+  // A worker outlives a suite, and the next may have a newer commit of a model.
+  await expectSameFiles().catch(() => {
+    hasher.refresh();
+    return expectSameFiles();
+  });
+  const own = loading.then(() => withModels(entry, hashes.model));
   loading = own.then(
     () => {},
     () => {},

@@ -69,7 +69,7 @@ export async function located(entry: Entry, folder: string): Promise<Entry> {
 
 /** Reads each file once for as long as it is unchanged. */
 export class Hasher {
-  private readonly known = new Map<string, { stamp: string; value: unknown }>();
+  private readonly known = new Map<string, { stamp: string; value: Promise<unknown> }>();
 
   private readonly downloads = new Map<string, Promise<Fetched>>();
 
@@ -87,13 +87,16 @@ export class Hasher {
   }
 
   private async remembered<T>(kind: string, path: string, make: () => Promise<T>): Promise<T> {
+    const key = `${kind} ${path}`;
     try {
       const file = statSync(path);
       if (!file.isFile()) throw new Error("it is not a file");
-      const [key, stamp] = [`${kind} ${path}`, `${file.ino} ${file.size} ${file.ctimeMs}`];
-      if (this.known.get(key)?.stamp !== stamp) this.known.set(key, { stamp, value: await make() });
-      return this.known.get(key)?.value as T;
+      const stamp = `${file.ino} ${file.size} ${file.ctimeMs}`;
+      // Instances that start together wait for one reading.
+      if (this.known.get(key)?.stamp !== stamp) this.known.set(key, { stamp, value: make() });
+      return (await this.known.get(key)?.value) as T;
     } catch (cause) {
+      this.known.delete(key);
       this.options.signal?.throwIfAborted();
       throw cause instanceof InputError ? cause : new InputError(`cannot read ${path}: ${messageOf(cause)}`, { cause });
     }
