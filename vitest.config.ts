@@ -1,3 +1,4 @@
+import { availableParallelism } from "node:os";
 import { defineConfig } from "vitest/config";
 import { BaseSequencer, type TestSpecification } from "vitest/node";
 
@@ -9,14 +10,21 @@ class LongestFirst extends BaseSequencer {
   }
 }
 
+/** These mock a module or load stand-in libraries. The others share a process, and so its compiled kernels. */
+const APART = ["test/domains/coarse.test.ts", "test/kernels/{conformance,cuda,nvrtc}.test.ts"];
+
 export default defineConfig({
   test: {
-    include: ["test/**/*.test.ts"],
+    projects: [
+      { extends: true, test: { name: "apart", include: APART } },
+      { extends: true, test: { name: "together", include: ["test/**/*.test.ts"], exclude: APART, isolate: false } },
+    ],
     // The files already run side by side.
     env: { ZONOCERT_THREADS: "1" },
     // Planning makes graphs that outlive a small young generation, and copying them took a quarter of the time.
     execArgv: ["--min-semi-space-size=128", "--max-semi-space-size=128"],
-    maxWorkers: "100%",
+    // One more fills the time in which a test waits for a process or a server.
+    maxWorkers: availableParallelism() + 1,
     sequence: { sequencer: LongestFirst },
     testTimeout: 180_000,
     hookTimeout: 180_000,

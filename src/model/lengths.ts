@@ -46,7 +46,8 @@ interface Known {
   shortest?: Traced;
 }
 
-const known = new WeakMap<Node, Known>();
+/** A check in float32 is looser, so what it finds is kept apart. */
+const KNOWN = { float64: new WeakMap<Node, Known>(), float32: new WeakMap<Node, Known>() };
 
 /** The graph for a prompt and all of `ids`, as a stand-in for those with fewer of them. */
 export class Lengths {
@@ -121,6 +122,7 @@ export class Lengths {
   /** Whether it serves for the prompt and `count` tokens. Lengths are cheapest to ask about from the shortest up. */
   async servesFor(count: number): Promise<boolean> {
     const [{ root }, length] = [this.network, this.prompt.last() + 1 + count];
+    const known = KNOWN[this.job.options.narrowing === "weights" ? "float32" : "float64"];
     const state = known.get(root) ?? { agreements: new Map() };
     known.set(root, state);
     if (count < this.ids.length && !state.agreements.has(length))

@@ -22,6 +22,8 @@ export function samplingDivergence(decoding: Decoding, horizon: number): number 
 export class Sampler {
   /** It gives nothing for a prefix that the stepper cannot serve. */
   readonly draw: (request: Request) => Promise<Drawn | undefined>;
+  /** The longest prefix that it has drawn after since its last check. */
+  unchecked?: Prefix;
 
   constructor(
     private readonly stepper: Stepper,
@@ -47,14 +49,14 @@ export class Sampler {
       const drawn = await this.float32.guard(stepper.draw(own, this.temperature));
       if (!stepper.hasLeaked) for (const [i, request] of own.entries()) results.set(request, drawn[i]);
     }
+    for (const { prefix } of results.keys()) if (prefix.depth >= (this.unchecked?.depth ?? 0)) this.unchecked = prefix;
     return requests.map((request) => results.get(request));
   }
 
-  /** Throws `DriftError` unless its logits after `prefix` are near these, which are float64. */
+  /** For a prefix that it has drawn after. Throws `DriftError` unless its logits after `prefix` are near these, which are float64. */
   async check(prefix: Prefix, exact: Float64Array): Promise<void> {
-    if (!(await this.serves(prefix))) return;
+    this.unchecked = undefined;
     const [rough] = await this.float32.guard(this.stepper.logits([prefix]));
-    if (this.stepper.hasLeaked) return;
     const errors = rough.map((logit, i) => logit - exact[i]);
     const shift = (errors.reduce((a, b) => Math.min(a, b)) + errors.reduce((a, b) => Math.max(a, b))) / 2;
     this.float32.check(

@@ -1,6 +1,7 @@
 // Gathers single requests into batches. Callers are written for one text each, and run side by side.
 
 import { setImmediate } from "node:timers/promises";
+import { DriftError } from "../errors.js";
 
 /** One batch runs at a time, once every caller is waiting, so the batches do not depend on how long any takes. */
 export class Batcher {
@@ -44,7 +45,9 @@ export class Batcher {
 
 /** As `Promise.all`, but a failure waits for the others, so that nothing still runs once the caller has moved on. */
 export async function together<T>(tasks: readonly Promise<T>[]): Promise<T[]> {
-  await Promise.allSettled(tasks);
+  // A drift discredits earlier results, so no timeout beside it may hide it.
+  for (const own of await Promise.allSettled(tasks))
+    if (own.status === "rejected" && own.reason instanceof DriftError) throw own.reason;
   return Promise.all(tasks);
 }
 

@@ -25,10 +25,13 @@ async function watched(options) {
 const WIDE = 128;
 
 /**
- * Each token adds its `worth` to the first of `width` outputs, as (large + worth) − large. So float32 loses the worth of a
+ * Each token adds its `worth` to the first of `width` outputs, or to all, as (large + worth) − large. So float32 loses the worth of a
  * token with a `large`. Unused rows of the table take the model past the size at which float32 is the default.
  */
-function summing(name, { worth = {}, large = {}, bias = 0, width = 2, rows = 2 ** 20 / WIDE, isPooled = true }) {
+function summing(
+  name,
+  { worth = {}, large = {}, bias = 0, width = 2, rows = 2 ** 20 / WIDE, isPooled = true, isSpread = false },
+) {
   const w = new Writer();
   const table = new Array(WIDE * rows).fill(0);
   for (const [id, piece] of PIECES.entries()) table.splice(WIDE * id, 2, large[piece] ?? 8, worth[piece] ?? 0);
@@ -42,7 +45,7 @@ function summing(name, { worth = {}, large = {}, bias = 0, width = 2, rows = 2 *
   const each = w.op("MatMul", [hidden, matrix(WIDE, { 0: 1, [WIDE]: -1 })]);
   const pooled = w.op("MatMul", [
     isPooled ? w.op("ReduceSum", [each, w.ints([1])], { keepdims: 0 }) : each,
-    matrix(width, { 0: 1 }),
+    matrix(width, range(isSpread ? width : 1).fill(1)),
   ]);
   const bytes = w.finish(w.op("Add", [pooled, w.tensor(range(width).map((i) => (i === 0 ? bias : 0)))]));
   const config = isPooled ? { id2label: { 0: "yes", 1: "no" } } : { eos_token_id: 0 };
@@ -93,6 +96,14 @@ describe("edits", () => {
   });
 });
 
+it("allows for every output's error in a constraint on many", async () => {
+  const width = 64;
+  const model = summing("many", { worth: { c: -(2 ** -13) }, large: { c: 4096 }, width, isSpread: true });
+  const constraints = [{ weights: range(width).map(() => 1), above: -0.005 }];
+  const property = { kind: "edits", text: "a", maxEdits: 1, variants: { a: ["b", "c"] }, constraints };
+  expect(await watched({ model, property })).toMatchObject({ verdict: "falsified", usedFloat32: true });
+});
+
 describe("samples", async () => {
   const { files, model: path } = languageModel(folder, "wide", { shape: { ...TINY, d: 64, hidden: 64, layers: 1 } });
   const model = await loadModel(path);
@@ -131,6 +142,11 @@ describe("samples", async () => {
     ["the tree", 'P=? [ F contains("c") ]', { method: "exact" }],
   ])("stay in float64 for %s", async (_, formula, property) => {
     expect((await ask(formula, property)).usedFloat32).toBe(false);
+  });
+
+  it("start again in float64 where the charge for float32 leaves the threshold open", async () => {
+    const property = { temperature: 0.09 };
+    expect((await ask('P<=0.0001 [ F contains("zz") ]', property)).verdict).toBe("certified");
   });
 
   it("start again in float64 on a model that float32 gets wrong", async () => {

@@ -36,7 +36,6 @@ const tensorflow = ifAvailable(() => openBackend("tensorflow"), Boolean(process.
 const BACKENDS = {
   "cpu with the built-in GEMM": () => reference,
   "cpu outside its arena": () => overflowing(1),
-  "cpu partly outside its arena": () => overflowing(3),
   "cpu with BLAS": (system.hasBlas || process.env.ZONOCERT_REQUIRE_TOOLS) && (() => system),
   "cuda on the host":
     hasCompiler && (() => buildHostCuda(folder) && new CudaDevice({ searchPath: folder, cacheFolder: folder })),

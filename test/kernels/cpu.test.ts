@@ -83,7 +83,7 @@ it.each([
         for (let j = 0; j < n; j++) expected[i * n + j] += left * b[isRightTurned ? j * k + q : q * n + j];
       }
     const operands = [Tensor.data(a, isLeftTurned ? [k, m] : [m, k]), Tensor.data(b, isRightTurned ? [n, k] : [k, n])];
-    for (const device of [builtin, overflowing(1)])
+    for (const device of [builtin, overflowing(1), overflowing(2)])
       for (const narrowing of [undefined, "charged"]) {
         const { y } = await run({ y: einsum(spec, ...operands, { isCharged: true }) }, {}, device, narrowing);
         expect(y.findIndex((value, i) => value !== expected[i])).toBe(-1);

@@ -97,8 +97,8 @@ export const f64x2 = {
   /** Of the two low lanes. */
   fromFloat32: operator(simd(95)),
   toFloat32: operator(simd(94)),
-  /** Into the two low lanes. NaN gives 0. */
-  toInt32: operator(simd(252)),
+  /** Into the two low lanes. NaN gives 0, and so does a negative number. */
+  toIndex: operator(simd(253)),
   shiftBitsLeft: (vector: Code, bits: number): Code => [vector, i32.of(bits), simd(203)],
 };
 

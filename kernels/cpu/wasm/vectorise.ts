@@ -31,7 +31,7 @@ export const loadPair = (lanes: Lanes, first: Code, second: Code, offset = 0): C
 /** The elements of the array at `start` whose indices are the two lanes of `index`. */
 export function lookUp(lanes: Lanes, start: Code, index: Code, offset = 0): Code {
   const address = (lane: number): Code =>
-    i32.add(start, i32.mul(v128.intLane(f64x2.toInt32(index), lane), i32.of(lanes.bytes)));
+    i32.add(start, i32.mul(v128.intLane(f64x2.toIndex(index), lane), i32.of(lanes.bytes)));
   return loadPair(lanes, address(0), address(1), offset);
 }
 

@@ -29,7 +29,7 @@ export interface Claim {
   margins(): Margins;
   /** The margins in plain arithmetic. One that is not part of the claim is +∞. */
   at(values: Float64Array): Float64Array;
-  /** The largest weight in each margin, where that may not be 1. */
+  /** The sum of the sizes of each margin's weights, where it may be more than a difference of two values. */
   readonly scales?: readonly number[];
   /** The gradient of one margin with respect to the values. */
   slope(margin: number): Float64Array;
@@ -41,13 +41,13 @@ export interface Claim {
 /** A margin in plain arithmetic that is below this share of the outputs' size is within rounding of a tie. */
 const TIE = 1e-9;
 
-/** How far rounding may have moved each margin. */
+/** How far rounding may have moved each margin, if it moved each value by `doubt`. */
 export function doubtOf(
   { scales }: Claim,
   values: Float64Array,
   doubt = TIE * lengthOf(values, "inf"),
 ): (margin: number) => number {
-  return (margin) => doubt * (scales?.[margin] ?? 1);
+  return (margin) => doubt * (scales?.[margin] ?? 2);
 }
 
 export const smallest = (values: Float64Array): number => values.reduce((a, b) => Math.min(a, b));

@@ -18,7 +18,7 @@ function linearClaim({ builder, root }: Network, inequalities: readonly Inequali
   return {
     key: JSON.stringify(inequalities),
     statement: { kept },
-    scales: inequalities.map(([weights]) => lengthOf(Float64Array.from(weights), "inf")),
+    scales: inequalities.map(([weights]) => lengthOf(Float64Array.from(weights), 1)),
     margins() {
       const weight = builder.constant(
         tabulate([root.width, count], (i) => inequalities[i % count][0][Math.floor(i / count)]),

@@ -169,8 +169,7 @@ export class Space {
   /** Close calls run again in float64, and so does the worst flip. A batch with a flip gives only what ran again. */
   private async runRoughly(network: Network, variants: readonly Variant[], float32: Float32): Promise<Tried[]> {
     const results = await float32.guard(this.valuesOf(network, variants, float32.job));
-    // A margin is a difference of two outputs.
-    const tried = results.map((values, i) => this.judged(variants[i].edits, values, 2 * float32Doubt(values)));
+    const tried = results.map((values, i) => this.judged(variants[i].edits, values, float32Doubt(values)));
     const worst = tried.reduce((at, { margin }, i) => (margin < tried[at].margin ? i : at), 0);
     const { margin } = tried[worst];
     const again = margin < 0 ? [worst] : range(tried.length).filter((i) => tried[i].margin === 0);

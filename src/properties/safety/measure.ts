@@ -30,6 +30,9 @@ export const TRUST = 1e-9;
 /** A round leaves out children that are this many times less likely than its best. */
 const ROUND_SPREAD = 100;
 
+/** The share of the risk that samples in float32 leave for a second try in float64. */
+const SECOND_TRY = 0.1;
+
 const [MOST_EXAMPLES, BRANCH_BYTES] = [10, 1024];
 
 const sum = (values: readonly number[]): number => values.reduce((a, b) => a + b, 0);
@@ -47,17 +50,20 @@ export class Measure {
   readonly examples: Record<"low" | "high", Settled[]> = { low: [], high: [] };
   private frontier: Branch[] = [];
   private rounds = 0;
+  private riskShare: number;
   /** Over settled texts, mass times each end of the outcome, and times its distance from 1, which would cancel. */
   private readonly totals = { lower: 0, upper: 0, belowLower: 0, belowUpper: 0 };
-  private readonly drawn = { lower: new Samples(), upper: new Samples() };
+  private drawn = { lower: new Samples(), upper: new Samples() };
 
   constructor(
     private readonly decoder: Decoder,
     private readonly start: Prefix,
     private readonly goal: Goal,
     /** Whether float32 will do for its samples. */
-    private readonly isRough = false,
-  ) {}
+    private isRough = false,
+  ) {
+    this.riskShare = isRough && decoder.sampler ? 1 - SECOND_TRY : 1;
+  }
 
   /** Of the distributions and the prefixes that the tree holds, roughly. */
   get heldBytes(): number {
@@ -150,8 +156,8 @@ export class Measure {
       return settle(this.decoder, first, this.goal, random);
     };
     const texts = await together(range(count).map((i) => draw(randomFor(this.samples + i))));
-    const longest = texts.reduce((a, b) => (b.prefix.depth > a.prefix.depth ? b : a)).prefix.parent;
-    if (this.decoder.sampler && longest?.isRough && isCheckDue(++this.rounds)) await this.decoder.checkSampler(longest);
+    const unchecked = this.isRough && this.decoder.sampler?.unchecked;
+    if (unchecked && isCheckDue(++this.rounds)) await this.decoder.checkSampler(unchecked);
     for (const settled of texts) {
       this.drawn.lower.add(settled.lower);
       this.drawn.upper.add(settled.upper);
@@ -170,6 +176,15 @@ export class Measure {
       if (!prefix.isRough || (outcome && isOn(side, outcome))) confirmed.push(exact);
     }
     return [...new Set(confirmed)];
+  }
+
+  /** Sets its samples aside if their tokens were drawn in float32, and says whether it did. */
+  leaveFloat32(): boolean {
+    if (!(this.isRough && this.decoder.sampler && this.samples > 0)) return false;
+    this.isRough = false;
+    this.riskShare = SECOND_TRY;
+    this.drawn = { lower: new Samples(), upper: new Samples() };
+    return true;
   }
 
   /** From bounds on the mean of what was sampled to bounds on the model's own. */
@@ -196,7 +211,8 @@ export class Measure {
   bounds(risk: number): Interval {
     if (this.samples === 0) return this.totalOf({ lower: 0, upper: 1 });
     const { lower, upper } = this.drawn;
-    return this.totalOf(this.allowingForFloat32({ lower: lower.lower(risk / 2), upper: upper.upper(risk / 2) }));
+    const each = (risk * this.riskShare) / 2;
+    return this.totalOf(this.allowingForFloat32({ lower: lower.lower(each), upper: upper.upper(each) }));
   }
 
   /** The best that more work can be expected to make of each bound. Texts whose outcome is unknown keep them apart. */

@@ -139,5 +139,7 @@ export class Query {
     }
     this.bounds = this.scaled(measure.bounds(this.risk ?? 0));
     if (this.truth === undefined) this.obstacle = this.obstacleNow();
+    // What float32 is charged may be all that keeps the bounds on both sides of the threshold.
+    if (this.obstacle === "loose" && options.limit && measure.leaveFloat32()) this.obstacle = undefined;
   }
 }
