@@ -21,8 +21,8 @@ export default defineConfig({
     ],
     // The files already run side by side.
     env: { ZONOCERT_THREADS: "1" },
-    // Planning makes graphs that outlive a small young generation, and copying them took a quarter of the time.
-    execArgv: ["--min-semi-space-size=128", "--max-semi-space-size=128"],
+    // Planning makes graphs that outlive a small young generation, and no core is spare to help copy them.
+    execArgv: ["--min-semi-space-size=128", "--max-semi-space-size=128", "--single-threaded-gc"],
     // One more fills the time in which a test waits for a process or a server.
     maxWorkers: availableParallelism() + 1,
     sequence: { sequencer: LongestFirst },

@@ -42,7 +42,7 @@ function readsInStep(user: Source, position: number): boolean {
   return (
     (producer === "map" || producer === "gather") &&
     arg.isWhole &&
-    sameShape(squeeze(arg.shape), squeeze(arg.source.shape))
+    (arg.shape === arg.source.shape || sameShape(squeeze(arg.shape), squeeze(arg.source.shape)))
   );
 }
 
@@ -65,17 +65,25 @@ export function* fuse(outputs: readonly Tensor[], sources: readonly Source[]): T
     if (isPausePoint(source.id)) yield;
     if (isLeaf(source)) continue;
     const readers = uses.get(source) ?? [];
-    let depth = 0;
-    for (const { user } of readers) depth = Math.max(depth, group(user).depth);
-    const first = readers.filter(({ user }) => group(user).depth === depth);
-    const hosts = [...new Set(first.map(({ user }) => group(user)))];
+    let [depth, isInStep] = [0, false];
+    let hosts: Group[] = [];
+    for (const { user, inStep } of readers) {
+      const host = group(user);
+      if (host.depth > depth) {
+        depth = host.depth;
+        hosts = [host];
+        isInStep = inStep;
+      } else if (host.depth === depth) {
+        if (!hosts.includes(host)) hosts.push(host);
+        isInStep &&= inStep;
+      }
+    }
     const joins =
-      first.length > 0 &&
-      first.every(({ inStep }) => inStep) &&
-      new Set(hosts.map(({ reduced }) => reduced).filter(Boolean)).size <= 1 &&
+      isInStep &&
+      (hosts.length === 1 || new Set(hosts.map(({ reduced }) => reduced).filter(Boolean)).size <= 1) &&
       hosts.reduce((size, host) => size + host.members.length, 0) < LARGEST_LOOP;
     const home: Group = joins ? hosts[0] : { ...iterationOf(source), members: [], stored: new Set(), depth: depth + 1 };
-    if (joins) for (const other of hosts.slice(1)) absorb(home, other);
+    for (let i = 1; joins && i < hosts.length; i++) absorb(home, hosts[i]);
     home.members.push(source);
     groupOf.set(source, home);
     if (results.has(source) || readers.some(({ user }) => group(user) !== home)) home.stored.add(source);

@@ -61,7 +61,8 @@ function examplesIn(page) {
   });
 }
 
-const pages = ["README.md", ...readdirSync("docs").flatMap((name) => (name.endsWith(".md") ? `docs/${name}` : []))];
+const others = readdirSync("docs").flatMap((name) => (name.endsWith(".md") ? `docs/${name}` : []));
+const pages = ["README.md", ...(process.env.ZONOCERT_TEST_EXTENDED ? others : ["docs/usage.md"])];
 const root = scratchFolder();
 
 it.each(pages.filter((page) => examplesIn(page).length > 0))("%s", async (page) => {

@@ -36,17 +36,14 @@ const copiesOf = ({ statements, extents, work }: Loop): number =>
   statements.length <= 6 && work >= 20_000 && extents[extents.length - 1] >= 32 ? 4 : 1;
 
 /** Loops with the same key compile to the same code. */
-export const keyOf = (loop: Loop): string =>
-  JSON.stringify([
-    loop.statements,
-    loop.accumulators,
-    loop.reduced,
-    loop.narrow,
-    loop.cursors.map(({ strides }) =>
-      strides.map((stride, axis) => (axis === strides.length - 1 && stride === 1 ? 2 : +!!stride)),
-    ),
-    copiesOf(loop),
-  ]);
+export function keyOf(loop: Loop): string {
+  let key = `${copiesOf(loop)} ${loop.reduced} ${loop.narrow}`;
+  for (const { strides } of loop.cursors) {
+    key += strides[strides.length - 1] === 1 ? "u" : "s";
+    for (const stride of strides) key += stride === 0 ? "0" : "1";
+  }
+  return key + JSON.stringify([loop.statements, loop.accumulators]);
+}
 
 interface Access {
   readonly buffer: number;
