@@ -54,6 +54,8 @@ function concurrencyOf(library: Library): Multiplier["concurrently"] {
   };
 }
 
+const AVX512_CORES = ["SkylakeX", "Cooperlake", "SapphireRapids"];
+
 function bind(library: Library, name: string): Multiplier {
   const [wide, narrow] = Object.entries({ d: "double", s: "float" }).map(([letter, real]) => {
     const operands = `${real}, void *, int, void *, int, ${real}, void *, int`;
@@ -106,7 +108,8 @@ function bind(library: Library, name: string): Multiplier {
   const file = name.split("/").at(-1) as string;
   const core = coreOf(library);
   const concurrently = concurrencyOf(library);
-  return { name: core ? `${file} (${core})` : file, path: name, flops: 3.5e10, multiply, concurrently };
+  const flops = AVX512_CORES.includes(`${core}`) ? 6e10 : 3.5e10;
+  return { name: core ? `${file} (${core})` : file, path: name, flops, multiply, concurrently };
 }
 
 function coreOf(library: Library): string | undefined {
