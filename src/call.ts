@@ -50,13 +50,11 @@ export async function withinLimits(
     if (error instanceof NumericError) return { reason: "numeric", detail: error.message };
     throw error;
   };
-  const attempt = (isAllFloat64: boolean): Promise<void> =>
+  const attempt = (isAllFloat64 = limits.isAllFloat64): Promise<void> =>
     work(new Job({ ...limits, isAllFloat64, cache: model.cache, signal: stop.signal, deadline, onProgress }), domain);
   let stopped: Pick<Ran, "ending" | "error"> = {};
   try {
-    await attempt(options.precision === "float64").catch((error) =>
-      error instanceof DriftError ? attempt(true) : Promise.reject(error),
-    );
+    await attempt().catch((error) => (error instanceof DriftError ? attempt(true) : Promise.reject(error)));
   } catch (error) {
     signal?.throwIfAborted();
     stopped = { ending: endingOf(error), error };

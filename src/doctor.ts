@@ -36,7 +36,7 @@ const HOW_TO_GET: Partial<Record<BackendName, string>> = {
   tensorflow: "It is optional, and slower than the others (see docs/backends.md).",
 };
 const GET_BLAS =
-  "OpenBLAS makes it two to three times faster: apt-get install libopenblas0, or set ZONOCERT_BLAS to the library's path.";
+  "OpenBLAS makes it two to three times as fast: apt-get install libopenblas0, or set ZONOCERT_BLAS to the library's path.";
 
 async function examine(name: BackendName, index?: number): Promise<BackendReport> {
   try {

@@ -118,10 +118,23 @@ export function checkOptions(options: RunOptions): Checked {
   return { domain, timeout, maxMemory, seed };
 }
 
-export const resolveOptions = async (
+/** A GPU that rounds float32 products as TF32 does is still good for float64. A BLAS has been checked as it loaded. */
+export const keepsFloat32 = async (device: Device): Promise<boolean> =>
+  device.name === "cpu" ||
+  test(device, "float32").then(
+    () => true,
+    () => false,
+  );
+
+export async function resolveOptions(
   options: RunOptions,
-): Promise<Checked & Chosen & Pick<JobOptions, "narrowing">> => ({
-  ...checkOptions(options),
-  ...(await deviceFor(options)),
-  narrowing: options.precision === "float32" ? "charged" : undefined,
-});
+): Promise<Checked & Chosen & Pick<JobOptions, "narrowing" | "isAllFloat64">> {
+  const checked = checkOptions(options);
+  const chosen = await deviceFor(options);
+  return {
+    ...checked,
+    ...chosen,
+    narrowing: options.precision === "float32" ? "charged" : undefined,
+    isAllFloat64: options.precision === "float64" || !(await keepsFloat32(chosen.device)),
+  };
+}

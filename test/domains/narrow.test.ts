@@ -5,6 +5,7 @@ import { openBackend } from "../../kernels/backends.js";
 import { CpuDevice } from "../../kernels/cpu/device.js";
 import { selfTest } from "../../kernels/selftest.js";
 import { certify } from "../../src/index.js";
+import { keepsFloat32 } from "../../src/options.js";
 import { containment, DOMAINS, escapes } from "../support/containment.js";
 import { ifAvailable } from "../support/cuda.js";
 import { graphOf, noise } from "../support/run.js";
@@ -39,6 +40,8 @@ it("fails on a device that rounds more than is charged, which is refused", async
   );
   expect(escapes(results)).not.toEqual([]);
   await expect(selfTest(device, "float32")).rejects.toThrow(/fewer digits than float32/);
+  const asGpu = (own) => Object.assign(own, { name: "cuda" });
+  expect([await keepsFloat32(asGpu(device)), await keepsFloat32(asGpu(new CpuDevice()))]).toEqual([false, true]);
 });
 
 it.each([0, 1, 2])(
