@@ -4,7 +4,7 @@ import { flopsOf, type Gemm, splitGemm } from "../gemm.js";
 import { type Loop, splitLoop } from "../loop.js";
 import { range } from "../shape.js";
 
-/** A part takes at least about 20 µs. There are several for each thread, so that one that starts late takes fewer. */
+/** A part must be worth handing to another thread. There are several for each, so that one that starts late takes fewer. */
 const [LEAST_FLOPS, LEAST_WORK, PARTS_EACH] = [1.5e6, 1e5, 4];
 
 /** A product with one row waits on memory, and is this many times slower. */

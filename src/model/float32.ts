@@ -6,7 +6,7 @@ import { lengthOf } from "../search/balls.js";
 import type { Job } from "../search/job.js";
 import type { Model } from "./model.js";
 
-/** A model with fewer weights gains less than a second plan costs. */
+/** Float32 costs a second plan, and a model with fewer weights has little to gain. */
 const LEAST_WEIGHTS = 2 ** 20;
 
 /** An output is trusted to this share of the outputs' size, or of 1. Five pretrained models were at least 24 times nearer. */
