@@ -29,7 +29,11 @@ export interface Gemm {
   readonly isNarrow?: boolean;
 }
 
-const UNIT: Axis = { extent: 1, strides: [0, 0, 0] };
+/** How far an element lies from the matrix's first. */
+export const indexIn = ({ transposed, leading }: Matrix, row: number, column: number): number =>
+  transposed ? row + column * leading : row * leading + column;
+
+export const UNIT: Axis = { extent: 1, strides: [0, 0, 0] };
 
 /** Joins the axes that step through all three buffers as one longer axis would. */
 function join(axes: readonly Axis[]): Axis[] {
@@ -105,7 +109,7 @@ export function blockOf(gemm: Gemm, top: number, left: number, m: number, n: num
   const [a, b, c] = gemm.matrices;
   const moved = (own: Matrix, row: number, column: number): Matrix => ({
     ...own,
-    offset: own.offset + (own.transposed ? row + column * own.leading : row * own.leading + column),
+    offset: own.offset + indexIn(own, row, column),
   });
   return { ...gemm, m, n, matrices: [moved(a, top, 0), moved(b, 0, left), moved(c, top, left)] };
 }

@@ -1,6 +1,6 @@
 // Runs a GEMM through cuBLAS, which is column-major: there C = AB reads Cᵀ = BᵀAᵀ.
 
-import { type Axis, batchOffsets, type Gemm } from "../gemm.js";
+import { batchOffsets, type Gemm, UNIT } from "../gemm.js";
 import { sizeOf } from "../shape.js";
 import type { Grid } from "./grid.js";
 import type { Cublas } from "./libraries.js";
@@ -33,7 +33,6 @@ for (int i = 0; i < 3; i++) a.table[i * ${MOST_MATRICES} + index] = a.starts[i] 
   TABLE_THREADS,
 );
 
-const SINGLE: Axis = { extent: 1, strides: [0, 0, 0] };
 const WIDE = { bytes: 8, one: Float64Array.of(1), zero: Float64Array.of(0) };
 const NARROW = { bytes: 4, one: Float32Array.of(1), zero: Float32Array.of(0) };
 
@@ -59,7 +58,7 @@ export class Products {
 
   /** cuBLAS steps along the longest batch axis, and the host along any others. */
   private runStrided({ m, n, k, matrices, batch, isNarrow }: Gemm, operands: readonly bigint[]): void {
-    const [{ extent, strides } = SINGLE, ...outer] = batch;
+    const [{ extent, strides } = UNIT, ...outer] = batch;
     const [opA, opB] = matrices.map(({ transposed }) => Number(transposed));
     const { bytes, one, zero } = isNarrow ? NARROW : WIDE;
     const multiply = isNarrow ? this.cublas.cublasSgemmStridedBatched : this.cublas.cublasDgemmStridedBatched;

@@ -9,6 +9,7 @@ import { mkdir, readdir, readFile, rename, rm, stat } from "node:fs/promises";
 import { hostname } from "node:os";
 import { basename, dirname, join, posix } from "node:path";
 import { cacheRoot } from "../../kernels/cache.js";
+import { isAlive } from "../alive.js";
 import { InputError, messageOf } from "../errors.js";
 import { externalLocations } from "../onnx/read.js";
 import { readBytes } from "../text/read.js";
@@ -100,14 +101,6 @@ async function downloadAll(
       throw new InputError(`${files[0]} names the external data ${JSON.stringify(location)}, outside its folder`);
     await mkdir(dirname(join(folder, location)), { recursive: true });
     await obtain(posix.join(posix.dirname(files[0]), location), join(folder, location));
-  }
-}
-
-function isAlive(pid: number): boolean {
-  try {
-    return pid > 0 && process.kill(pid, 0);
-  } catch (error) {
-    return (error as NodeJS.ErrnoException).code === "EPERM";
   }
 }
 

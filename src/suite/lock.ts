@@ -2,6 +2,7 @@
 
 import { existsSync, readFileSync, rmSync, statSync, utimes, writeFileSync } from "node:fs";
 import { hostname } from "node:os";
+import { isAlive } from "../alive.js";
 
 /** The folders that this process is writing to. Its own id in any other lock is left from an earlier process. */
 const held = new Set<string>();
@@ -13,11 +14,7 @@ function isRunning(path: string): boolean {
   const [pid, host] = readFileSync(path, "utf8").split(" ");
   if (Date.now() - statSync(path).mtimeMs > STALE) return false;
   if (host !== hostname()) return Boolean(host);
-  try {
-    return Number(pid) === process.pid ? held.has(path) : process.kill(Number(pid), 0);
-  } catch (error) {
-    return (error as NodeJS.ErrnoException).code === "EPERM";
-  }
+  return Number(pid) === process.pid ? held.has(path) : isAlive(Number(pid));
 }
 
 export const isHeld = (path: string): boolean => existsSync(path) && isRunning(path);

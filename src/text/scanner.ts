@@ -8,9 +8,6 @@ export interface Scanner<State = unknown> {
   holds(state: State): boolean;
 }
 
-export const isFoundIn = (scanner: Scanner, text: string): boolean =>
-  scanner.holds(scanner.extend(scanner.start, text));
-
 export interface Pattern {
   /** Whether a match starts somewhere depends on at most this many characters from there on, and on the one before. */
   readonly reach: number;

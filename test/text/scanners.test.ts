@@ -8,9 +8,10 @@ import { keyed } from "../../src/search/random.js";
 import { folded, PERSONAL_DATA, REFUSAL, wholeWords, wordList } from "../../src/text/patterns.js";
 import { Prefix } from "../../src/text/prefix.js";
 import { matching } from "../../src/text/regex.js";
-import { containing, isFoundIn } from "../../src/text/scanner.js";
+import { containing } from "../../src/text/scanner.js";
 import { Tokenizer } from "../../src/text/tokenizer.js";
 import { tokenizerOf } from "../support/language.js";
+import { isFoundIn } from "./found.js";
 
 const drawn = (random, list) => list[Math.floor(random() * list.length)];
 

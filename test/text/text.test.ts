@@ -7,8 +7,8 @@ import { parseFormula } from "../../src/properties/safety/formula.js";
 import { keyed } from "../../src/search/random.js";
 import { Distribution } from "../../src/text/distribution.js";
 import { endsSentence, folded, PERSONAL_DATA, REFUSAL, wordList } from "../../src/text/patterns.js";
-import { isFoundIn } from "../../src/text/scanner.js";
 import { expectClose } from "../support/run.js";
+import { isFoundIn } from "./found.js";
 
 const [hasPersonalData, isRefusal, isRude] = [
   PERSONAL_DATA,

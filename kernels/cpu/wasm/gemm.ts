@@ -1,6 +1,6 @@
 // The GEMM for machines without BLAS: packed panels, and a tile of 4 rows by 2 vectors held in registers.
 
-import type { Matrix } from "../../gemm.js";
+import { indexIn, type Matrix } from "../../gemm.js";
 import { range } from "../../shape.js";
 import type { Values } from "../../tensor.js";
 import { isInArena, type Workspace } from "../arena.js";
@@ -175,8 +175,6 @@ function multiplierOf(lanes: Lanes, workspace: Workspace): Multiply {
     product(left, right, edge, stage.byteOffset, columns * bytes, rows, columns, depth, adds);
     copyRuns(c, [at, leading], stage, [0, columns], rows, columns);
   };
-  const indexIn = ({ transposed, leading }: Matrix, row: number, column: number): number =>
-    transposed ? row + column * leading : row * leading + column;
 
   return ({ m, n, k, matrices: [ofA, ofB, ofC] }, [a, b, c], [atA, atB, atC]) => {
     for (let j = 0; j < n; j += PANEL_BYTES / bytes) {

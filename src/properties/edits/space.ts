@@ -209,9 +209,8 @@ export class Space {
         if (running) yield await running;
         running = this.run(shelf);
         // Its failure is thrown where it is awaited.
-        const settled = running.catch(() => {});
+        running.catch(() => {});
         if (overlaps) continue;
-        await settled;
         yield await running;
         running = undefined;
       }
